@@ -1,0 +1,6 @@
+//! Plain data, with no I/O.
+
+pub mod histogram;
+pub mod identity;
+pub mod node;
+pub mod sample;

@@ -1,0 +1,4 @@
+//! Where samples come from.
+
+#[cfg(feature = "kernel")]
+pub mod live;

@@ -1,0 +1,104 @@
+//! How the kernel programs are compiled on stable Rust, and where the two tools for that are kept.
+//! The agent's build script and `cargo xtask` both go by this.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, io};
+
+pub const BPF_LINKER_VERSION: &str = "0.13.0";
+pub const TARGET: &str = "bpfel-unknown-none";
+
+/// Functions that the verifier checks once, by themselves, instead of at every call.
+const GLOBAL_FUNCTIONS: [&str; 0] = [];
+
+/// The per-user cache of tools, kernels and other downloads.
+pub fn cache_dir() -> PathBuf {
+    env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".cache"))
+        .join("pipe")
+}
+
+/// The Rust compiler in use.
+pub struct Toolchain {
+    pub version: String,
+    pub sysroot: PathBuf,
+}
+
+impl Toolchain {
+    pub fn current() -> io::Result<Self> {
+        let version = ask_rustc("--version")?;
+        Ok(Self {
+            version: version.split(' ').nth(1).unwrap_or_default().to_owned(),
+            sysroot: ask_rustc("--print=sysroot")?.into(),
+        })
+    }
+
+    /// Where bpf-linker is installed. It links to this compiler's LLVM, so it serves no other.
+    pub fn linker_root(&self) -> PathBuf {
+        let rust = &self.version;
+        cache_dir().join(format!("bpf-linker-{BPF_LINKER_VERSION}-rust-{rust}"))
+    }
+
+    /// Where `rust-src` is installed when rustup cannot add it.
+    pub fn source_root(&self) -> PathBuf {
+        cache_dir().join(format!("rust-src-{}", self.version))
+    }
+
+    pub fn linker(&self) -> Option<PathBuf> {
+        let path = env::var_os("PATH").unwrap_or_default();
+        std::iter::once(self.linker_root().join("bin"))
+            .chain(env::split_paths(&path))
+            .map(|dir| dir.join("bpf-linker"))
+            .find(|linker| linker.is_file())
+    }
+
+    /// The source of `core`, which has no prebuilt eBPF form.
+    pub fn library_source(&self) -> Option<PathBuf> {
+        [self.sysroot.clone(), self.source_root()]
+            .map(|root| root.join("lib/rustlib/src/rust/library"))
+            .into_iter()
+            .find(|library| library.join("core").is_dir())
+    }
+
+    /// `cargo SUBCOMMAND` on the kernel programs. A build leaves them at [`object_path`].
+    pub fn cargo_for_ebpf(&self, subcommand: &str, target_dir: &Path) -> io::Result<Command> {
+        let missing = |tool| {
+            io::Error::other(format!(
+                "cannot compile the eBPF programs: {tool} is missing; \
+                 run `cargo xtask setup` in a checkout of Pipe"
+            ))
+        };
+        let linker = self.linker().ok_or_else(|| missing("bpf-linker"))?;
+        let library = self.library_source().ok_or_else(|| missing("rust-src"))?;
+
+        let mut flags = vec![
+            format!("-Clinker={}", linker.display()),
+            "-Ctarget-cpu=v3".to_owned(),
+            "-Clink-arg=--btf".to_owned(),
+        ];
+        flags.extend(GLOBAL_FUNCTIONS.map(|name| format!("-Clink-arg=--export={name}")));
+
+        let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+        cargo
+            .args([subcommand, "--package=pipe-ebpf", "--profile=ebpf"])
+            .args(["-Zbuild-std=core", "--target", TARGET, "--target-dir"])
+            .arg(target_dir)
+            .env("RUSTC_BOOTSTRAP", "1")
+            .env("__CARGO_TESTS_ONLY_SRC_ROOT", library)
+            .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+            // Under `cargo clippy`, a build script would otherwise lint where it should compile.
+            .env_remove("RUSTC_WORKSPACE_WRAPPER");
+        Ok(cargo)
+    }
+}
+
+pub fn object_path(target_dir: &Path) -> PathBuf {
+    target_dir.join(TARGET).join("ebpf/pipe-ebpf")
+}
+
+fn ask_rustc(question: &str) -> io::Result<String> {
+    let rustc = env::var_os("RUSTC").unwrap_or("rustc".into());
+    let answer = Command::new(rustc).arg(question).output()?.stdout;
+    Ok(String::from_utf8_lossy(&answer).trim().to_owned())
+}

@@ -1,0 +1,75 @@
+//! The kernel's histogram buckets. Their bounds are those of a Prometheus native histogram of
+//! schema 3, `2^(i/8)` seconds, so no count is ever split between two exported buckets.
+
+/// Each doubling is split into `2^SCHEMA` buckets, 9% wide.
+pub const SCHEMA: u32 = 3;
+
+/// Bucket 0 holds everything up to `2^LOWEST_POWER` seconds, about 1 µs.
+pub const LOWEST_POWER: i32 = -20;
+
+/// The last bucket ends at 59 s and also holds everything longer.
+pub const COUNT: usize = 208;
+
+const LOWEST_NS: u64 = 953;
+const HIGHEST_NS: u64 = 56_000_000_000;
+
+/// Turns nanoseconds into units of 2^-58 s, rounding down so that a bound stays in its own bucket.
+const UNITS_PER_NS: u64 = (1 << 58) / 1_000_000_000;
+
+/// The bucket of a duration. Bucket `i` ends at `2^(LOWEST_POWER + i/8)` seconds, inclusive.
+///
+/// Durations are unpredictable and eBPF has no instruction to count leading zeros, so the
+/// logarithm is taken with arithmetic alone.
+#[inline(always)]
+pub fn of(nanoseconds: u64) -> usize {
+    if nanoseconds <= LOWEST_NS {
+        return 0;
+    }
+    if nanoseconds >= HIGHEST_NS {
+        return COUNT - 1;
+    }
+    let units = nanoseconds * UNITS_PER_NS;
+
+    let whole = units >> (58 + LOWEST_POWER);
+    let mut power = 0;
+    for step in [4, 3, 2, 1, 0] {
+        let does_not_fit = (whole >> (power + (1 << step))).wrapping_neg() >> 63;
+        power += does_not_fit << step;
+    }
+
+    // Squaring a mantissa in [1, 2) moves the next bit of its logarithm before the point.
+    let mut mantissa = units >> (power + (58 + LOWEST_POWER - 31) as u64);
+    let mut logarithm = power;
+    for _ in 0..SCHEMA {
+        mantissa = (mantissa * mantissa) >> 31;
+        let bit = mantissa >> 32;
+        mantissa >>= bit;
+        logarithm = logarithm * 2 + bit;
+    }
+    logarithm as usize + 1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn upper_bound_ns(bucket: usize) -> f64 {
+        (f64::from(LOWEST_POWER) + bucket as f64 / 8.0).exp2() * 1e9
+    }
+
+    #[test]
+    fn every_bound_is_a_native_bound() {
+        for bucket in 0..COUNT - 1 {
+            let bound = upper_bound_ns(bucket);
+            assert_eq!(of(bound as u64), bucket, "at {bound} ns");
+            assert_eq!(of((bound * (1.0 + 1e-8)) as u64 + 1), bucket + 1);
+        }
+    }
+
+    #[test]
+    fn extremes_land_in_the_outer_buckets() {
+        assert_eq!(of(0), 0);
+        assert_eq!(of(HIGHEST_NS - 1), COUNT - 1);
+        assert_eq!(of(u64::MAX), COUNT - 1);
+    }
+}
