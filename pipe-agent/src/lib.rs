@@ -1,4 +1,7 @@
 //! Pipe's two programs. Their command lines are the interface; nothing else is exported.
 
+mod command;
 mod model;
 mod source;
+
+pub use command::kubectl::main as kubectl_pipe;

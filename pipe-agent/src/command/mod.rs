@@ -1,0 +1,3 @@
+//! One file per subcommand: arguments and wiring only.
+
+pub mod kubectl;
