@@ -1,1 +1,37 @@
+//! Fixtures for black-box tests of the built binaries, on cgroup v1 and v2. They panic with the
+//! cause when something fails, and remove what they made when dropped.
+//!
+//! ```no_run
+//! use pipe_tests::{Cgroup, Load, Profile, assert_within};
+//!
+//! let scratch = Cgroup::scratch();
+//! let web = scratch.child("web").with_limit(0.3);
+//! let load = Load::spin(1).on_cpus(&[0]).parked_in(&web);
+//!
+//! let profile = Profile::start(&[]);
+//! load.run_for(std::time::Duration::from_secs(2));
+//! web.settle();
+//! let report = profile.finish();
+//!
+//! let waited = report.row(&web).number("wait.seconds");
+//! assert_within(0.01, "wait", waited, load.schedstat().wait.as_secs_f64());
+//! ```
 
+mod cgroup;
+mod check;
+mod load;
+mod process;
+mod profile;
+mod schedstat;
+mod scrape;
+mod server;
+
+pub use cgroup::{Cgroup, CpuStat, Hierarchy};
+pub use check::{assert_within, wait_for, wait_until};
+pub use load::{Load, Plan, Thread};
+pub use process::{Background, Finished, agent, binary, hook_mode};
+pub use profile::{Profile, Report, Row};
+pub use rustix::process::Signal;
+pub use schedstat::Schedstat;
+pub use scrape::{Scrape, Series};
+pub use server::{Server, free_port, http_get};

@@ -1,0 +1,169 @@
+//! The tests' load generator. It sets up its threads and stops itself; SIGCONT starts the load.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+use std::{hint, process, thread};
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+use cpu_time::ThreadTime;
+use humantime::Duration as Span;
+use rustix::process::{Signal, getpid, kill_process, set_parent_process_death_signal};
+use thread_priority::{
+    NormalThreadSchedulePolicy, RealtimeThreadSchedulePolicy, ThreadPriority, ThreadSchedulePolicy,
+};
+
+#[derive(Parser)]
+struct Arguments {
+    /// The name of every thread
+    #[arg(long, default_value = "pipe-load")]
+    name: String,
+    #[arg(long, default_value_t = 1)]
+    threads: usize,
+    #[command(subcommand)]
+    mode: Mode,
+}
+
+#[derive(Clone, Subcommand)]
+enum Mode {
+    /// Never sleep
+    Spin,
+    /// Use BUSY of CPU time, sleep, and repeat
+    DutyCycle { busy: Span, asleep: Span },
+    /// Nap over and over, and print the thread's schedstat after each nap
+    Sleeper { nap: Span },
+    /// Keep starting threads that use WORK of CPU time and print their schedstat
+    ShortLived { work: Span },
+    /// Work through bursts that arrive at random, whether or not earlier ones are done
+    Bursty { work: Span, gap: Span, seed: u64 },
+    /// Spin under SCHED_FIFO, then sleep for good
+    RealTime { duration: Span },
+    /// Copy standard input to standard output, a byte at a time
+    Relay,
+    /// No load: connect to a socket at once, and end when it closes
+    Hold { socket: PathBuf },
+}
+
+fn main() -> Result<()> {
+    let Arguments {
+        name,
+        threads,
+        mode,
+    } = Arguments::parse();
+    let mut workers = threads;
+    match &mode {
+        Mode::Hold { socket } => {
+            UnixStream::connect(socket)?.read_to_end(&mut Vec::new())?;
+            return Ok(());
+        }
+        Mode::RealTime { .. } => {
+            let fifo = ThreadSchedulePolicy::Realtime(RealtimeThreadSchedulePolicy::Fifo);
+            set_policy(fifo, ThreadPriority::Min)?;
+        }
+        Mode::ShortLived { .. } => {
+            // Or the joiner would preempt an exiting thread, whose report then lacks that wait.
+            let batch = ThreadSchedulePolicy::Normal(NormalThreadSchedulePolicy::Batch);
+            let nice_0 = 47.try_into().map_err(anyhow::Error::msg)?;
+            set_policy(batch, ThreadPriority::Crossplatform(nice_0))?;
+            workers = 1;
+        }
+        _ => {}
+    }
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    rustix::thread::set_name(&CString::new(name)?)?;
+    rustix::thread::set_current_timer_slack(Some(1.try_into()?))?;
+
+    static STARTED: OnceLock<Instant> = OnceLock::new();
+    for _ in 1..workers {
+        let mode = mode.clone();
+        thread::spawn(move || {
+            if let Err(error) = run(&mode, threads, *STARTED.wait()) {
+                eprintln!("pipe-load: {error:#}");
+                process::exit(1);
+            }
+        });
+    }
+    kill_process(getpid(), Signal::STOP)?;
+    run(&mode, threads, *STARTED.get_or_init(Instant::now))
+}
+
+fn run(mode: &Mode, threads: usize, started: Instant) -> Result<()> {
+    match *mode {
+        Mode::Spin => loop {
+            // No `spin_loop`: a hypervisor takes the CPU away from a guest that pauses.
+            hint::black_box(());
+        },
+        Mode::DutyCycle { busy, asleep } => loop {
+            burn(*busy);
+            thread::sleep(*asleep);
+        },
+        Mode::Sleeper { nap } => {
+            let schedstat = File::open("/proc/thread-self/schedstat")?;
+            loop {
+                report("woke", &schedstat)?;
+                thread::sleep(*nap);
+            }
+        }
+        Mode::ShortLived { work } => loop {
+            let live = move || {
+                let schedstat = File::open("/proc/thread-self/schedstat")?;
+                burn(*work);
+                report("exit", &schedstat)
+            };
+            let batch: Vec<_> = (0..threads).map(|_| thread::spawn(live)).collect();
+            for thread in batch {
+                thread.join().expect("a thread panicked")?;
+            }
+        },
+        Mode::Bursty { work, gap, seed } => {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut arrival = started;
+            loop {
+                arrival += gap.mul_f64(-(1.0 - random.f64()).ln());
+                thread::sleep(arrival.saturating_duration_since(Instant::now()));
+                burn(work.mul_f64(0.5 + random.f64()));
+            }
+        }
+        Mode::RealTime { duration } => {
+            while started.elapsed() < *duration {}
+            loop {
+                thread::park();
+            }
+        }
+        Mode::Relay => {
+            let (input, output, mut byte) = (io::stdin(), io::stdout(), [0]);
+            while rustix::io::read(&input, &mut byte)? == 1 {
+                rustix::io::write(&output, &byte)?;
+            }
+            Ok(())
+        }
+        Mode::Hold { .. } => unreachable!("holding is no load"),
+    }
+}
+
+fn burn(cpu: Duration) {
+    let start = ThreadTime::now();
+    while start.elapsed() < cpu {}
+}
+
+/// Writes past `Stdout`'s lock, on which a thread could sleep.
+fn report(event: &str, schedstat: &File) -> Result<()> {
+    let mut buffer = [0; 64];
+    let length = schedstat.read_at(&mut buffer, 0)?;
+    let id = rustix::thread::gettid().as_raw_nonzero();
+    let line = format!("{event} {id} {}", str::from_utf8(&buffer[..length])?);
+    rustix::io::write(io::stdout(), line.as_bytes())?;
+    Ok(())
+}
+
+fn set_policy(policy: ThreadSchedulePolicy, priority: ThreadPriority) -> Result<()> {
+    let me = thread_priority::thread_native_id();
+    thread_priority::set_thread_priority_and_policy(me, priority, policy)
+        .with_context(|| format!("the kernel refuses the scheduling policy {policy:?}"))
+}

@@ -1,0 +1,55 @@
+//! The kernel's own account of a thread's waiting.
+
+use std::iter::Sum;
+use std::ops::{Add, Sub};
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Schedstat {
+    pub cpu: Duration,
+    pub wait: Duration,
+    /// How many waits have ended.
+    pub count: u64,
+}
+
+impl Schedstat {
+    /// Parses the text of `/proc/PID/task/TID/schedstat`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut numbers = text.split_whitespace().map_while(|word| word.parse().ok());
+        Some(Self {
+            cpu: Duration::from_nanos(numbers.next()?),
+            wait: Duration::from_nanos(numbers.next()?),
+            count: numbers.next()?,
+        })
+    }
+}
+
+impl Add for Schedstat {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            cpu: self.cpu + other.cpu,
+            wait: self.wait + other.wait,
+            count: self.count + other.count,
+        }
+    }
+}
+
+impl Sub for Schedstat {
+    type Output = Self;
+
+    fn sub(self, earlier: Self) -> Self {
+        Self {
+            cpu: self.cpu - earlier.cpu,
+            wait: self.wait - earlier.wait,
+            count: self.count - earlier.count,
+        }
+    }
+}
+
+impl Sum for Schedstat {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), Add::add)
+    }
+}
