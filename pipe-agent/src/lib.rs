@@ -2,6 +2,7 @@
 
 mod command;
 mod model;
+mod recording;
 mod source;
 
 pub use command::kubectl::main as kubectl_pipe;

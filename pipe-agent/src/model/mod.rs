@@ -1,5 +1,6 @@
 //! Plain data, with no I/O.
 
+pub mod focus;
 pub mod histogram;
 pub mod identity;
 pub mod node;
