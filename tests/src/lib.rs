@@ -19,6 +19,7 @@
 
 mod cgroup;
 mod check;
+pub mod cluster;
 mod load;
 mod process;
 mod profile;

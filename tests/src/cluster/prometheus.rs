@@ -1,0 +1,122 @@
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, bail};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{Network, PATIENCE, retry, start_server, stdout};
+use crate::Background;
+
+/// What a [`Prometheus`] starts with. It scrapes and evaluates once a second.
+#[derive(Default)]
+pub struct PrometheusSetup {
+    pub scrape_configs: Vec<Value>,
+    /// Evaluated from now on, not over the history.
+    pub rule_files: Vec<PathBuf>,
+    /// Past samples as OpenMetrics text, with timestamps in seconds and a final `# EOF`.
+    pub history: Option<String>,
+    /// More arguments, such as `--enable-feature=native-histograms`.
+    pub flags: Vec<String>,
+}
+
+pub struct Prometheus {
+    _server: Background,
+    _dir: TempDir,
+    network: Network,
+    url: String,
+}
+
+/// One element of an instant vector.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Series {
+    pub labels: BTreeMap<String, String>,
+    /// Of a native histogram, its count.
+    pub value: f64,
+}
+
+impl Prometheus {
+    pub fn start(network: &Network, setup: PrometheusSetup) -> Result<Self> {
+        let dir = TempDir::new()?;
+        let config = json!({
+            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+            "scrape_configs": setup.scrape_configs,
+            "rule_files": setup.rule_files,
+        });
+        std::fs::write(dir.path().join("prometheus.yml"), config.to_string())?;
+        if let Some(history) = setup.history {
+            std::fs::write(dir.path().join("history"), history)?;
+            stdout(
+                Command::new("promtool")
+                    .current_dir(&dir)
+                    .args(["tsdb", "create-blocks-from", "--max-block-duration=500h"])
+                    .args(["openmetrics", "history", "data"]),
+            )?;
+        }
+
+        let address = format!("127.0.0.1:{}", network.free_port()?);
+        let url = format!("http://{address}");
+        let server = start_server(
+            network
+                .command("prometheus")
+                .current_dir(&dir)
+                .args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"])
+                .arg("--storage.tsdb.retention.time=1y")
+                .arg(format!("--web.listen-address={address}"))
+                .args(setup.flags),
+            || network.get(&format!("{url}/-/ready"), &[]),
+        )?;
+        Ok(Self {
+            _server: server,
+            _dir: dir,
+            network: network.clone(),
+            url,
+        })
+    }
+
+    /// Reachable only from inside its [`Network`].
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// The `data` of an answer from `/api/v1/ROUTE`.
+    pub fn api(&self, route: &str, query: &[(&str, &str)]) -> Result<Value> {
+        let url = format!("{}/api/v1/{route}", self.url);
+        let mut answer: Value = serde_json::from_str(&self.network.get(&url, query)?)?;
+        Ok(answer["data"].take())
+    }
+
+    pub fn query(&self, promql: &str) -> Result<Vec<Series>> {
+        let data = self.api("query", &[("query", promql)])?;
+        let vector = data["result"].as_array().context("no result")?;
+        vector.iter().map(series).collect()
+    }
+
+    /// The value of a query that gives exactly one series.
+    pub fn value(&self, promql: &str) -> Result<f64> {
+        match &self.query(promql)?[..] {
+            [only] => Ok(only.value),
+            found => bail!("`{promql}` gave {found:?}, not one series"),
+        }
+    }
+
+    /// Waits until the query gives anything.
+    pub fn wait_for(&self, promql: &str) -> Result<Vec<Series>> {
+        retry(PATIENCE, || match self.query(promql)? {
+            found if found.is_empty() => bail!("`{promql}` gives nothing"),
+            found => Ok(found),
+        })
+    }
+}
+
+fn series(element: &Value) -> Result<Series> {
+    let value = element["value"][1]
+        .as_str()
+        .or(element["histogram"][1]["count"].as_str())
+        .with_context(|| format!("{element} is no element of an instant vector"))?;
+    Ok(Series {
+        labels: serde_json::from_value(element["metric"].clone())?,
+        value: value.parse()?,
+    })
+}
