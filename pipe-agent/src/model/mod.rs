@@ -4,4 +4,5 @@ pub mod focus;
 pub mod histogram;
 pub mod identity;
 pub mod node;
+pub mod quantity;
 pub mod sample;

@@ -2,3 +2,5 @@
 
 #[cfg(feature = "kernel")]
 pub mod live;
+#[cfg(feature = "kernel")]
+pub mod pods;
