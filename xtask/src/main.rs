@@ -1,1 +1,78 @@
-fn main() {}
+//! Builds, tests and packages Pipe. Each task installs what it needs.
+
+mod cargo;
+mod debian;
+mod dist;
+mod host;
+mod image;
+mod lint;
+mod rootfs;
+mod setup;
+mod suite;
+mod vm;
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Install bpf-linker and rust-src, which compile the eBPF programs
+    Setup,
+    /// Build target/release/pipe-agent and kubectl-pipe
+    Build,
+    /// Build the agent and run its three experiments
+    Demo,
+    /// Check formatting, clippy and shell scripts
+    Lint,
+    /// Run the unit tests and the black-box tests on this machine's kernel
+    Test {
+        /// Only the tests whose names contain this
+        filter: Option<String>,
+    },
+    /// Run the kernel tests on Debian's kernels, in QEMU
+    Vm(vm::Arguments),
+    /// Run the benchmarks on a release build
+    #[command(disable_help_flag = true)]
+    Bench {
+        /// For pipe-bench; try --help
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Keep a release agent under every kind of stress at once
+    Soak {
+        #[arg(default_value = "30m")]
+        duration: humantime::Duration,
+    },
+    /// Build the tarball and the container image in target/dist
+    Dist,
+    /// Run every check, those too slow for CI included
+    Full,
+}
+
+fn main() -> Result<()> {
+    let task = Task::parse();
+    let sh = &host::shell()?;
+    match task {
+        Task::Setup => setup::run(sh),
+        Task::Build => cargo::build_release(sh).map(drop),
+        Task::Demo => {
+            let agent = cargo::build_release(sh)?.join("pipe-agent");
+            Ok(host::as_root(sh, agent).arg("demo").run()?)
+        }
+        Task::Lint => lint::run(sh),
+        Task::Test { filter } => suite::test(sh, filter.as_deref()),
+        Task::Vm(arguments) => vm::run(sh, &arguments),
+        Task::Bench { arguments } => suite::bench(sh, &arguments),
+        Task::Soak { duration } => suite::soak(sh, duration),
+        Task::Dist => dist::run(sh),
+        Task::Full => {
+            lint::run(sh)?;
+            suite::test(sh, None)?;
+            suite::run(sh, "slow", &[])?;
+            vm::run(sh, &vm::Arguments::parse_from(["vm", "--whole-suite"]))
+        }
+    }
+}

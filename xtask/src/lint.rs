@@ -1,0 +1,36 @@
+//! Formatting, clippy and shellcheck, with warnings denied.
+
+use anyhow::{Result, ensure};
+use pipe_build::Toolchain;
+use xshell::{Shell, cmd};
+
+use crate::{cargo, host, setup};
+
+const DENY_WARNINGS: [&str; 2] = ["--", "-Dwarnings"];
+
+pub fn run(sh: &Shell) -> Result<()> {
+    setup::run(sh)?;
+    host::install(sh, &[("shellcheck", "shellcheck")])?;
+    cargo::command(sh, "fmt").args(["--all", "--check"]).run()?;
+
+    let scripts = cmd!(sh, "git ls-files *.sh .ci/run").read()?;
+    sh.cmd("shellcheck").args(scripts.lines()).run()?;
+
+    let laptop = [
+        "--package=pipe-agent",
+        "--no-default-features",
+        "--bin=kubectl-pipe",
+    ];
+    for targets in [&["--workspace", "--all-targets"][..], &laptop] {
+        let clippy = cargo::command(sh, "clippy").arg("--locked");
+        clippy.args(targets).args(DENY_WARNINGS).run()?;
+    }
+
+    let status = Toolchain::current()?
+        .cargo_for_ebpf("clippy", &cargo::target_dir(sh)?.join("ebpf"))?
+        .args(DENY_WARNINGS)
+        .current_dir(sh.current_dir())
+        .status()?;
+    ensure!(status.success(), "clippy rejects the eBPF programs");
+    Ok(())
+}
