@@ -1,0 +1,74 @@
+# docs/runbooks.md gives the reasons for the thresholds, and what to do about each alert.
+groups:
+  - name: pipe.waiting
+    rules:
+      - record: container:pipe_runnable_seconds:rate5m
+        expr: |
+          sum without (cause) (rate(pipe_wait_seconds_total[5m]))
+          + rate(pipe_cpu_usage_seconds_total[5m])
+
+      - record: container:pipe_wait_ratio:rate5m
+        expr: |
+          sum without (cause) (rate(pipe_wait_seconds_total[5m]))
+          / (container:pipe_runnable_seconds:rate5m > 0)
+
+      - alert: PipeContainerFrozenByLimit
+        expr: |
+          sum without (cause) (rate(pipe_wait_seconds_total{cause="throttled", container!=""}[5m]))
+          / container:pipe_runnable_seconds:rate5m > 0.25
+          and rate(pipe_throttled_wall_seconds_total[5m]) > 0.05
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: A container is frozen by its CPU limit.
+          description: >-
+            {{ $labels.namespace }}/{{ $labels.pod }} ({{ $labels.container }}) loses
+            {{ $value | humanizePercentage }} of its runnable time to its CPU limit.
+          runbook: docs/runbooks.md#pipecontainerfrozenbylimit
+
+      # The culprit is no label, because a change of label would start the 10 minutes again.
+      - alert: PipeContainerStarvedByNeighbors
+        expr: |
+          (sum without (cause) (rate(pipe_wait_seconds_total{cause="neighbor", container!=""}[5m])) > 0.05)
+          / container:pipe_runnable_seconds:rate5m > 0.25
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: A container is starved of CPU by its neighbors.
+          description: >-
+            {{ $labels.namespace }}/{{ $labels.pod }} ({{ $labels.container }}) loses
+            {{ $value | humanizePercentage }} of its runnable time to neighbors on {{ $labels.node }}.
+          culprit: >-
+            {{ range printf
+            "topk(1, rate(pipe_neighbor_wait_seconds_total{node=%q, namespace=%q, pod=%q, container=%q}[5m]))"
+            $labels.node $labels.namespace $labels.pod $labels.container | query }}
+            {{- with .Labels.culprit_namespace }}{{ . }}/{{ end }}
+            {{- .Labels.culprit_workload }}{{ .Labels.culprit_cgroup }}
+            {{- end }}
+          runbook: docs/runbooks.md#pipecontainerstarvedbyneighbors
+
+  - name: pipe.agent
+    rules:
+      - alert: PipeAgentDown
+        expr: up{job="pipe"} == 0 or absent(up{job="pipe"})
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Waiting for CPU is not being measured.
+          description: >-
+            {{ with $labels.instance }}The Pipe agent on {{ . }} does not answer.
+            {{- else }}Prometheus finds no Pipe agent.{{ end }}
+          runbook: docs/runbooks.md#pipeagentdown
+
+      - alert: PipeAgentLosingTotals
+        expr: rate(pipe_lost_events_total{reason=~"totals_.+"}[5m]) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Pipe's figures for a node are incomplete.
+          description: The Pipe agent on {{ $labels.instance }} keeps losing totals ({{ $labels.reason }}).
+          runbook: docs/runbooks.md#pipeagentlosingtotals

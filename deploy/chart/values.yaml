@@ -1,0 +1,93 @@
+image:
+  # No public registry holds the image: push it to your own, and name that here.
+  repository: localhost/pipe-agent
+  # Defaults to the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# With false, the agent runs with only the capabilities below.
+privileged: true
+capabilities:
+  - BPF
+  - PERFMON
+  # Kernels before 5.11 count eBPF maps against the limit on locked memory.
+  - SYS_RESOURCE
+
+agent:
+  # "[::]" in a cluster whose pods have only IPv6 addresses.
+  listenAddress: 0.0.0.0
+  port: 19473
+  # The look-back and live stream that `kubectl pipe` reads, on the pod's loopback only.
+  stream:
+    enabled: true
+    port: 19474
+    history: 15m
+  extraArgs: []
+  extraEnv: []
+
+hostPaths:
+  cgroups: /sys/fs/cgroup
+  # Holds the kubelet's pods/ and containers/.
+  logs: /var/log
+
+# There is no CPU limit: a throttled agent would fall behind just when the node is busy.
+resources:
+  requests:
+    cpu: 10m
+    memory: 64Mi
+  limits:
+    memory: 256Mi
+
+updateStrategy:
+  # RollingUpdate or OnDelete.
+  type: RollingUpdate
+  maxUnavailable: 10%
+
+priorityClassName: system-node-critical
+# GKE admits the system priority classes outside kube-system only with a quota scoped to them.
+priorityQuota: true
+
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - operator: Exists
+affinity: {}
+podLabels: {}
+podAnnotations: {}
+
+# Renders the namespace too, labelled for Pod Security Admission. For `helm template` only:
+# `helm install` needs the namespace before it starts.
+createNamespace: false
+
+# Grants the privileged SCC, and lets the platform's Prometheus find the agents.
+openshift: false
+
+podMonitor:
+  enabled: false
+  # kube-prometheus-stack wants `release: ITS-RELEASE-NAME`.
+  labels: {}
+  interval: 30s
+  # More fields for its spec, such as `scrapeNativeHistograms: true`.
+  extraSpec: {}
+
+prometheusRule:
+  enabled: false
+  # kube-prometheus-stack wants `release: ITS-RELEASE-NAME`.
+  labels: {}
+
+dashboards:
+  enabled: false
+  # Defaults to the release's.
+  namespace: ""
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
+
+networkPolicy:
+  enabled: false
+  # Who may read the metrics: NetworkPolicy peers. Nothing else may connect.
+  from:
+    - namespaceSelector:
+        matchLabels:
+          kubernetes.io/metadata.name: monitoring
