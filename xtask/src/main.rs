@@ -1,6 +1,7 @@
 //! Builds, tests and packages Pipe. Each task installs what it needs.
 
 mod cargo;
+mod cluster;
 mod debian;
 mod dist;
 mod host;
@@ -34,6 +35,8 @@ enum Task {
     },
     /// Run the kernel tests on Debian's kernels, in QEMU
     Vm(vm::Arguments),
+    /// Run the tests against Kubernetes and Prometheus, with a real node in QEMU
+    Cluster(cluster::Arguments),
     /// Run the benchmarks on a release build
     #[command(disable_help_flag = true)]
     Bench {
@@ -65,6 +68,7 @@ fn main() -> Result<()> {
         Task::Lint => lint::run(sh),
         Task::Test { filter } => suite::test(sh, filter.as_deref()),
         Task::Vm(arguments) => vm::run(sh, &arguments),
+        Task::Cluster(arguments) => cluster::run(sh, &arguments),
         Task::Bench { arguments } => suite::bench(sh, &arguments),
         Task::Soak { duration } => suite::soak(sh, duration),
         Task::Dist => dist::run(sh),
@@ -72,6 +76,13 @@ fn main() -> Result<()> {
             lint::run(sh)?;
             suite::test(sh, None)?;
             suite::run(sh, "slow", &[])?;
+            cluster::run(
+                sh,
+                &cluster::Arguments {
+                    filter: None,
+                    full: true,
+                },
+            )?;
             vm::run(sh, &vm::Arguments::parse_from(["vm", "--whole-suite"]))
         }
     }
