@@ -1,5 +1,7 @@
 //! Benchmarks of the built binaries. `cargo xtask bench` builds them for release and runs this.
 
+mod agent;
+
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
@@ -11,11 +13,16 @@ struct Arguments {
 }
 
 #[derive(Subcommand)]
-enum Benchmark {}
+enum Benchmark {
+    /// The agent's CPU, memory, scrape time and series on a node full of containers
+    Agent(agent::Arguments),
+}
 
 impl Benchmark {
     fn run(self) -> Result<()> {
-        match self {}
+        match self {
+            Self::Agent(arguments) => agent::run(&arguments),
+        }
     }
 }
 

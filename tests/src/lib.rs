@@ -20,15 +20,22 @@
 mod cgroup;
 mod check;
 pub mod cluster;
+mod footprint;
+mod kubelet;
+mod ledger;
 mod load;
 mod process;
 mod profile;
 mod schedstat;
 mod scrape;
 mod server;
+mod storm;
 
 pub use cgroup::{Cgroup, CpuStat, Hierarchy};
 pub use check::{assert_within, wait_for, wait_until};
+pub use footprint::Footprint;
+pub use kubelet::{Container, Kubelet, Pod};
+pub use ledger::Ledger;
 pub use load::{Load, Plan, Thread};
 pub use process::{Background, Finished, agent, binary, hook_mode};
 pub use profile::{Profile, Report, Row};
@@ -36,3 +43,4 @@ pub use rustix::process::Signal;
 pub use schedstat::Schedstat;
 pub use scrape::{Scrape, Series};
 pub use server::{Server, free_port, http_get};
+pub use storm::{churn_cgroups, fork_storm};

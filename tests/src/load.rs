@@ -187,6 +187,16 @@ impl Load {
         Self::park_all(loads);
     }
 
+    /// Parks it and returns its counters. A thread must run once more to die, so it dies in another
+    /// cgroup, which leaves those counters the whole truth about its own.
+    pub fn end(self) -> Schedstat {
+        self.park();
+        let (counters, elsewhere) = (self.schedstat(), Cgroup::scratch());
+        elsewhere.adopt(self.pid());
+        drop(self);
+        counters
+    }
+
     /// Moves every thread, also while it runs or waits.
     pub fn pin(&self, cpus: &[usize]) {
         let mut set = CpuSet::new();

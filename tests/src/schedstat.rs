@@ -4,6 +4,8 @@ use std::iter::Sum;
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
+use crate::assert_within;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Schedstat {
     pub cpu: Duration,
@@ -21,6 +23,15 @@ impl Schedstat {
             wait: Duration::from_nanos(numbers.next()?),
             count: numbers.next()?,
         })
+    }
+
+    /// The time waited and the number of waits are both within 1% of the kernel's.
+    #[track_caller]
+    pub fn assert_agrees(self, what: &str, kernel: Self) {
+        let (wait, kernel_wait) = (self.wait.as_secs_f64(), kernel.wait.as_secs_f64());
+        assert_within(0.01, &format!("{what}, wait"), wait, kernel_wait);
+        let (count, kernel_count) = (self.count as f64, kernel.count as f64);
+        assert_within(0.01, &format!("{what}, count"), count, kernel_count);
     }
 }
 

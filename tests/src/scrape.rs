@@ -1,8 +1,9 @@
 //! Prometheus's text format, parsed.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use crate::Cgroup;
+use crate::{Cgroup, Schedstat};
 
 #[derive(Debug)]
 pub struct Scrape {
@@ -40,7 +41,8 @@ impl Scrape {
 
     /// 0 if nothing matches.
     pub fn sum(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
-        self.select(name, labels).iter().map(|s| s.value).sum()
+        let matching = self.select(name, labels);
+        matching.iter().fold(0.0, |sum, series| sum + series.value)
     }
 
     /// The value of the one series that matches, if it exists.
@@ -54,6 +56,23 @@ impl Scrape {
     /// The sum for a cgroup that is labelled by its path.
     pub fn of(&self, cgroup: &Cgroup, name: &str) -> f64 {
         self.sum(name, &[("cgroup", &cgroup.path())])
+    }
+
+    /// The waiting and the CPU time of the series with these labels, in the kernel's terms.
+    pub fn schedstat(&self, labels: &[(&str, &str)]) -> Schedstat {
+        let seconds = |name| Duration::from_secs_f64(self.sum(name, labels));
+        Schedstat {
+            cpu: seconds("pipe_cpu_usage_seconds_total"),
+            wait: seconds("pipe_runqueue_latency_seconds_sum"),
+            count: self.sum("pipe_runqueue_latency_seconds_count", labels) as u64,
+        }
+    }
+
+    /// How many events were lost from the totals, and not only from their detail.
+    pub fn lost_totals(&self) -> f64 {
+        let losses = self.select("pipe_lost_events_total", &[]).into_iter();
+        let totals = losses.filter(|series| series.label("reason").starts_with("totals"));
+        totals.map(|series| series.value).sum()
     }
 }
 

@@ -1,0 +1,132 @@
+//! What `serve` costs on a node full of active containers, with Prometheus scraping it.
+
+use std::io;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use pipe_tests::{Cgroup, Container, Footprint, Kubelet, Load, Scrape, Server, free_port};
+use rustix::process::{Resource, getrlimit, setrlimit};
+
+const SCRAPE_INTERVAL: Duration = Duration::from_secs(15);
+const CLASSIC: &str = "text/plain;version=0.0.4";
+const NATIVE: &str =
+    "application/vnd.google.protobuf;proto=io.prometheus.client.MetricFamily;encoding=delimited";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The sizes of node to measure
+    #[arg(long, value_delimiter = ',', default_value = "250,2500")]
+    containers: Vec<usize>,
+    /// How many scrape intervals of 15 s to measure each for
+    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u32).range(1..))]
+    scrapes: u32,
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    // Each load holds a descriptor.
+    let mut descriptors = getrlimit(Resource::Nofile);
+    descriptors.current = descriptors.maximum;
+    setrlimit(Resource::Nofile, descriptors)?;
+    arguments
+        .containers
+        .iter()
+        .try_for_each(|&count| measure(count, arguments.scrapes))
+}
+
+fn measure(count: usize, scrapes: u32) -> Result<()> {
+    eprintln!("starting {count} containers");
+    let scratch = Cgroup::scratch();
+    let kubelet = Kubelet::under(&scratch);
+    let containers: Vec<_> = (0..count)
+        .map(|serial| container(&kubelet, serial))
+        .collect();
+    let server = Server::start(&[
+        &kubelet.log_root(),
+        &format!("--stream-port={}", free_port()),
+    ]);
+    containers.iter().for_each(|(load, _)| load.start());
+    let named = |scrape: &Scrape| scrape.select("pipe_container_info", &[]).len();
+    server.scrape_when("every container's series", |scrape| named(scrape) >= count);
+    sleep(SCRAPE_INTERVAL);
+
+    let (start, before) = (Instant::now(), server.process.schedstat());
+    for scrape in 1..=scrapes {
+        fetch(&server, CLASSIC)?;
+        sleep((start + SCRAPE_INTERVAL * scrape).saturating_duration_since(Instant::now()));
+    }
+    let cpu = (server.process.schedstat() - before)
+        .cpu
+        .div_duration_f64(start.elapsed());
+    let memory = Footprint::of(server.process.pid());
+
+    let scrape = server.scrape();
+    ensure!(
+        named(&scrape) == count,
+        "{} of {count} containers have series",
+        named(&scrape)
+    );
+    let waits = scrape.schedstat(&[("namespace", "shop")]).count;
+    println!("\nserve with {count} active containers, which waited {waits} times");
+    println!("  CPU      {:.3}% of one core", cpu * 100.0);
+    println!(
+        "  memory   {:.1} MiB: {:.1} resident, {:.1} in kernel maps",
+        memory.total(),
+        memory.resident,
+        memory.maps
+    );
+    // A native histogram is one series, here stood for by its count.
+    let of_classic_only = |name: &str| name.ends_with("_bucket") || name.ends_with("_sum");
+    for (label, format) in [("classic", CLASSIC), ("native", NATIVE)] {
+        let mut series = std::collections::HashMap::<_, usize>::new();
+        for one in scrape
+            .series
+            .iter()
+            .filter(|one| !one.label("pod").is_empty())
+        {
+            let counts = format == CLASSIC || !of_classic_only(&one.name);
+            *series.entry(one.label("pod")).or_default() += usize::from(counts);
+        }
+        // Apart by more than a sample, so that none is answered from the one before.
+        let spaced = |_| fetch(&server, format).inspect(|_| sleep(Duration::from_millis(1200)));
+        let mut fetches = (0..7).map(spaced).collect::<Result<Vec<_>>>()?;
+        fetches.sort();
+        let ((median, bytes), (slowest, _)) = (fetches[3], fetches[6]);
+        println!(
+            "  {label:<8} scrape {median:.1?} (slowest of 7: {slowest:.1?}), {} KiB sent, \
+             {:.1} series per container (most: {})",
+            bytes / 1024,
+            series.values().sum::<usize>() as f64 / count as f64,
+            series.values().max().unwrap_or(&0)
+        );
+    }
+    Ok(())
+}
+
+/// Each has a limit and wakes about ten times a second. One in 25 also runs into its limit.
+fn container(kubelet: &Kubelet, serial: usize) -> (Load, Container) {
+    let pod = kubelet.pod(&format!("service-{}-7d9c6b5f4-{serial:05}", serial / 5));
+    let container = pod.container();
+    let (cores, work, gap) = match serial % 25 {
+        0 => (0.01, Duration::from_millis(2), Duration::from_secs(2)),
+        _ => (0.5, Duration::from_micros(20), Duration::from_millis(100)),
+    };
+    pod.cgroup.set_limit(cores);
+    container.cgroup.set_limit(cores);
+    let load = Load::bursty(serial as u64, work, gap).parked_in(&container.cgroup);
+    (load, container)
+}
+
+/// Scrapes as Prometheus does, compressed. Returns the time that it took and the bytes sent.
+fn fetch(server: &Server, format: &str) -> Result<(Duration, u64)> {
+    let start = Instant::now();
+    let response = ureq::get(format!("http://{}/metrics", server.address))
+        .header("Accept", format)
+        .header("Accept-Encoding", "gzip")
+        .config()
+        .proxy(None)
+        .build()
+        .call()?;
+    let bytes = io::copy(&mut response.into_body().into_reader(), &mut io::sink())?;
+    Ok((start.elapsed(), bytes))
+}

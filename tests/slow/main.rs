@@ -1,0 +1,5 @@
+//! Tests that take minutes. `cargo xtask full` runs them.
+
+mod install;
+mod soak;
+mod survival;
