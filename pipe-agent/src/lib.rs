@@ -1,8 +1,13 @@
 //! Pipe's two programs. Their command lines are the interface; nothing else is exported.
 
+mod analysis;
 mod command;
+mod engine;
 mod model;
+mod output;
 mod recording;
 mod source;
 
+#[cfg(feature = "kernel")]
+pub use command::agent::main as pipe_agent;
 pub use command::kubectl::main as kubectl_pipe;

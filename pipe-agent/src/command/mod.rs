@@ -1,3 +1,8 @@
 //! One file per subcommand: arguments and wiring only.
 
+#[cfg(feature = "kernel")]
+pub mod agent;
 pub mod kubectl;
+mod progress;
+mod run;
+mod view;

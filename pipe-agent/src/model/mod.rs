@@ -1,8 +1,13 @@
 //! Plain data, with no I/O.
 
+pub mod cause;
+pub mod container;
+pub mod filter;
 pub mod focus;
 pub mod histogram;
 pub mod identity;
 pub mod node;
 pub mod quantity;
+pub mod report;
 pub mod sample;
+pub mod snapshot;

@@ -1,0 +1,6 @@
+//! What the figures mean. Pure functions: data in, data out.
+
+mod advice;
+pub mod report;
+pub mod verdict;
+mod what_if;

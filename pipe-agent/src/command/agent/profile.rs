@@ -1,0 +1,142 @@
+//! `pipe-agent profile`
+
+use std::ffi::OsString;
+use std::io;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::Context;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::process::{Child, Command};
+
+use super::attach::Attach;
+use super::stop::Stop;
+use crate::analysis::report::report;
+use crate::command::progress::{Progress, parse_length};
+use crate::command::view::{Format, View};
+use crate::engine::Window;
+use crate::model::sample::Sample;
+use crate::source::live::Live;
+
+const DEFAULT_LENGTH: Duration = Duration::from_secs(10);
+
+/// How long a command gets to end by itself once it is asked to.
+const GRACE: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  pipe-agent profile
+  pipe-agent profile --duration 1m -n shop -o json
+  pipe-agent profile --cgroup /system.slice/api.service --what-if 0.5,1,2
+  pipe-agent profile -- make -j8")]
+pub struct Args {
+    /// How long to measure; Ctrl-C ends early and still prints [default: 10s, or as long as COMMAND runs]
+    #[arg(short, long, value_parser = parse_length)]
+    duration: Option<Duration>,
+
+    /// Run this, and measure the node until it ends
+    #[arg(last = true)]
+    command: Vec<OsString>,
+
+    #[command(flatten)]
+    view: View,
+
+    #[command(flatten)]
+    attach: Attach,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    args.view.check_destination()?;
+    let mut stop = Stop::listen()?;
+    let live = Live::attach(&args.attach.settings()).await?;
+    let mut window = Window::new(live.node().clone(), &args.view.what_if);
+
+    let mut child = spawn(&args)?;
+    let length = args.duration.or(child.is_none().then_some(DEFAULT_LENGTH));
+    // A bar would be drawn over the command's output.
+    let progress = length.filter(|_| child.is_none()).map(Progress::start);
+    let end = async {
+        tokio::select! {
+            () = stop.requested() => {}
+            () = elapsed(length) => {}
+            () = exited(child.as_mut()) => {}
+        }
+    };
+    let measured = measure(live, end, |sample| {
+        window.add(sample);
+        Ok(())
+    });
+    let measured = measured.await;
+    drop(progress);
+
+    let ended = match child {
+        Some(child) => end_command(child).await,
+        None => Ok(()),
+    };
+    measured?;
+    args.view
+        .print(&report(&[window.snapshot()], &args.view.filter))?;
+    ended
+}
+
+/// Hands over every sample until `end`, and then the rest.
+pub async fn measure(
+    mut live: Live,
+    end: impl Future<Output = ()>,
+    mut take: impl FnMut(&Sample) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    tokio::pin!(end);
+    loop {
+        tokio::select! {
+            biased;
+            () = &mut end => return take(&live.finish()?),
+            sample = live.next() => take(&sample?)?,
+        }
+    }
+}
+
+fn spawn(args: &Args) -> anyhow::Result<Option<Child>> {
+    let Some((program, arguments)) = args.command.split_first() else {
+        return Ok(None);
+    };
+    let stdout_is_parsed = args.view.output != Format::Table && args.view.output_file.is_none();
+    let stdout = match stdout_is_parsed {
+        true => Stdio::from(io::stderr()),
+        false => Stdio::inherit(),
+    };
+    let child = Command::new(program).args(arguments).stdout(stdout).spawn();
+    let child = child.with_context(|| format!("cannot run {}", program.display()))?;
+    Ok(Some(child))
+}
+
+async fn elapsed(length: Option<Duration>) {
+    match length {
+        Some(length) => tokio::time::sleep(length).await,
+        None => std::future::pending().await,
+    }
+}
+
+async fn exited(child: Option<&mut Child>) {
+    match child {
+        // `end_command` reads the outcome.
+        Some(child) => drop(child.wait().await),
+        None => std::future::pending().await,
+    }
+}
+
+/// Leaves no command running. Its failure is worth a warning, but the profile of it is still good.
+async fn end_command(mut child: Child) -> anyhow::Result<()> {
+    if let Some(status) = child.try_wait()? {
+        if !status.success() {
+            tracing::warn!("the command ended with {status}");
+        }
+        return Ok(());
+    }
+    if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id as i32)) {
+        kill_process(pid, Signal::TERM).context("cannot end the command")?;
+    }
+    if tokio::time::timeout(GRACE, child.wait()).await.is_err() {
+        child.kill().await.context("cannot end the command")?;
+    }
+    Ok(())
+}

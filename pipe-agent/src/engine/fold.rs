@@ -1,0 +1,90 @@
+//! Folds one sample's cgroups into containers, and only then tells `self` from `neighbor`.
+
+use std::time::Duration;
+
+use super::directory::Directory;
+use crate::model::cause::{ByCause, Cause};
+use crate::model::container::ContainerId;
+use crate::model::sample::Activity;
+
+/// What one container did in one sample.
+pub struct Delta<'a> {
+    pub id: ContainerId,
+    /// Its cgroups, for their histograms.
+    pub cgroups: Vec<&'a Activity>,
+    pub cpu: Duration,
+    /// Microseconds of CPU in each slice. Those missing from the end are zero.
+    pub cpu_slices: Vec<u32>,
+    pub waited: ByCause,
+    /// They add up to the waiting for neighbors. One may appear more than once.
+    pub culprits: Vec<(ContainerId, Duration)>,
+    pub throttled: Duration,
+    pub throttled_wall: Duration,
+}
+
+/// In rising order of id.
+pub fn fold<'a>(activity: &'a [Activity], directory: &Directory) -> Vec<Delta<'a>> {
+    let mut cgroups: Vec<_> = activity
+        .iter()
+        .map(|activity| (directory.container_of(activity.cgroup), activity))
+        .collect();
+    cgroups.sort_by_key(|&(id, _)| id);
+    cgroups
+        .chunk_by(|a, b| a.0 == b.0)
+        .map(|cgroups| {
+            let mut delta = Delta::new(cgroups[0].0);
+            for (_, activity) in cgroups {
+                delta.add(activity, directory);
+            }
+            delta
+        })
+        .collect()
+}
+
+impl<'a> Delta<'a> {
+    fn new(id: ContainerId) -> Self {
+        Self {
+            id,
+            cgroups: Vec::new(),
+            cpu: Duration::ZERO,
+            cpu_slices: Vec::new(),
+            waited: ByCause::default(),
+            culprits: Vec::new(),
+            throttled: Duration::ZERO,
+            throttled_wall: Duration::ZERO,
+        }
+    }
+
+    fn add(&mut self, activity: &'a Activity, directory: &Directory) {
+        self.cgroups.push(activity);
+        self.cpu += activity.cpu;
+        self.throttled += activity.throttled;
+        // The cgroups of a container share its quota, so they are stopped at the same time.
+        self.throttled_wall = self.throttled_wall.max(activity.throttled_wall);
+
+        let slices = self.cpu_slices.len().max(activity.cpu_slices.len());
+        self.cpu_slices.resize(slices, 0);
+        for (sum, &used) in self.cpu_slices.iter_mut().zip(&activity.cpu_slices) {
+            *sum = sum.saturating_add(used);
+        }
+
+        self.waited[Cause::Throttled] += activity.waited.throttle;
+        self.waited[Cause::Wakeup] += activity.waited.wakeup;
+        self.culprits.reserve(activity.waited.holders.len());
+        for &(holder, held) in &activity.waited.holders {
+            let holder = directory.container_of(holder);
+            if holder == self.id {
+                self.waited[Cause::Own] += held;
+            } else if !held.is_zero() {
+                self.waited[Cause::Neighbor] += held;
+                self.culprits.push((holder, held));
+            }
+        }
+    }
+}
+
+/// Each of a sample's slices, the idle ones too.
+pub fn all_slices(used: &[u32], slices: u16) -> impl Iterator<Item = u32> {
+    let idle = std::iter::repeat(0);
+    used.iter().copied().chain(idle).take(slices.into())
+}

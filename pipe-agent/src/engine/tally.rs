@@ -1,0 +1,192 @@
+//! One container's sums within a window.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use rustc_hash::FxHashMap;
+
+use super::counts::Counts;
+use super::directory::Renamed;
+use super::fold::Delta;
+use super::quota::QuotaReplay;
+use crate::model::cause::{Cause, ratio};
+use crate::model::container::{Container, ContainerId};
+use crate::model::histogram::{Bucket, Histogram};
+use crate::model::snapshot::{Culprit, Distribution, Row, Usage};
+
+#[derive(Clone)]
+pub struct Tally {
+    pub culprits: FxHashMap<ContainerId, Duration>,
+    usage: Usage,
+    stretch: Usage,
+    worst_stretch: Option<(SystemTime, Usage)>,
+    sustained_cores: f64,
+    waits: Lengths,
+    episodes: Lengths,
+    throttled: Duration,
+    throttled_wall: Duration,
+    replay: QuotaReplay,
+}
+
+impl Tally {
+    pub fn new(what_if: &[f64]) -> Self {
+        Self {
+            culprits: FxHashMap::default(),
+            usage: Usage::default(),
+            stretch: Usage::default(),
+            worst_stretch: None,
+            sustained_cores: 0.0,
+            waits: Lengths::default(),
+            episodes: Lengths::default(),
+            throttled: Duration::ZERO,
+            throttled_wall: Duration::ZERO,
+            replay: QuotaReplay::new(what_if),
+        }
+    }
+
+    pub fn add(&mut self, delta: &Delta) {
+        for usage in [&mut self.usage, &mut self.stretch] {
+            usage.cpu += delta.cpu;
+            usage.waited += delta.waited;
+        }
+        self.throttled += delta.throttled;
+        self.throttled_wall += delta.throttled_wall;
+        for cgroup in &delta.cgroups {
+            self.waits.add(&cgroup.waits);
+            self.episodes.add(&cgroup.episodes);
+        }
+        for &(culprit, held) in &delta.culprits {
+            *self.culprits.entry(culprit).or_default() += held;
+        }
+    }
+
+    /// A sample passed in which the container existed, busy or not.
+    pub fn pass(&mut self, duration: Duration, slices: impl Iterator<Item = u32>) {
+        self.usage.elapsed += duration;
+        self.stretch.elapsed += duration;
+        slices.for_each(|used| self.replay.add_slice(used));
+    }
+
+    pub fn end_stretch(&mut self, ended_at: SystemTime, length: Duration) {
+        let stretch = std::mem::take(&mut self.stretch);
+        self.sustained_cores = self.sustained_cores.max(ratio(stretch.cpu, length));
+        self.keep_if_worst((ended_at, stretch));
+    }
+
+    /// Takes over what the same container did under a former name.
+    pub fn merge(&mut self, other: Self) {
+        for (ours, theirs) in [
+            (&mut self.usage, other.usage),
+            (&mut self.stretch, other.stretch),
+        ] {
+            // A restarted container's two names overlap in time.
+            ours.elapsed = ours.elapsed.max(theirs.elapsed);
+            ours.cpu += theirs.cpu;
+            ours.waited += theirs.waited;
+        }
+        if let Some(stretch) = other.worst_stretch {
+            self.keep_if_worst(stretch);
+        }
+        self.sustained_cores = self.sustained_cores.max(other.sustained_cores);
+        self.waits.merge(&other.waits);
+        self.episodes.merge(&other.episodes);
+        self.throttled += other.throttled;
+        self.throttled_wall += other.throttled_wall;
+        self.replay.merge(&other.replay);
+        for (culprit, held) in other.culprits {
+            *self.culprits.entry(culprit).or_default() += held;
+        }
+    }
+
+    pub fn rename_culprit(&mut self, renamed: Renamed, own_id: ContainerId) {
+        if let Some(held) = self.culprits.remove(&renamed.from) {
+            *self.culprits.entry(renamed.to).or_default() += held;
+        }
+        if let Some(held) = self.culprits.remove(&own_id) {
+            self.usage.waited[Cause::Neighbor] -= held;
+            self.usage.waited[Cause::Own] += held;
+        }
+    }
+
+    pub fn was_active(&self) -> bool {
+        !self.usage.runnable().is_zero()
+            || self.waits.counts.total() + self.episodes.counts.total() > 0
+    }
+
+    pub fn into_row(
+        mut self,
+        id: ContainerId,
+        container: Arc<Container>,
+        culprits: Vec<Culprit>,
+        caused: Duration,
+        ended_at: SystemTime,
+    ) -> Row {
+        self.keep_if_worst((ended_at, self.stretch));
+        Row {
+            id,
+            container,
+            usage: self.usage,
+            worst_stretch: self.worst_stretch,
+            sustained_cores: self.sustained_cores.max(self.usage.cores()),
+            waits: self.waits.distribution(),
+            episodes: self.episodes.distribution(),
+            throttled: self.throttled,
+            throttled_wall: self.throttled_wall.min(self.usage.elapsed),
+            culprits,
+            caused,
+            replay: self.replay.result(),
+        }
+    }
+
+    fn keep_if_worst(&mut self, stretch: (SystemTime, Usage)) {
+        let worst = self.worst_stretch.map(|(_, worst)| worst.waited.total());
+        if stretch.1.waited.total() > worst.unwrap_or_default() {
+            self.worst_stretch = Some(stretch);
+        }
+    }
+}
+
+/// Kept by bucket, in a tenth of the room of an HDR histogram, and poured into one when read.
+#[derive(Clone, Default)]
+struct Lengths {
+    counts: Counts,
+    max: Duration,
+}
+
+impl Lengths {
+    fn add(&mut self, histogram: &Histogram) {
+        for &(bucket, count) in &histogram.buckets {
+            self.counts
+                .add(bucket.min(Bucket::LAST).0.into(), count.into());
+        }
+        self.max = self.max.max(histogram.max);
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.counts.merge(&other.counts);
+        self.max = self.max.max(other.max);
+    }
+
+    fn distribution(&self) -> Distribution {
+        let buckets: Vec<_> = (self.counts.iter())
+            .map(|(index, count)| (Bucket(index as u16), count))
+            .collect();
+        let mut nanoseconds = hdrhistogram::Histogram::<u64>::new(2).expect("2 digits are valid");
+        for &(bucket, count) in &buckets {
+            nanoseconds
+                .record_n(bucket.upper_bound().as_nanos() as u64, count)
+                .expect("the histogram grows to fit");
+        }
+        let quantile = |q| {
+            let middle = nanoseconds.median_equivalent(nanoseconds.value_at_quantile(q));
+            Duration::from_nanos(middle).min(self.max)
+        };
+        Distribution {
+            count: nanoseconds.len(),
+            p50: quantile(0.5),
+            p99: quantile(0.99),
+            max: self.max,
+            buckets,
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Which rows are shown.
+
+use std::path::{Path, PathBuf};
+
+use super::container::Container;
+use super::identity::Owner;
+
+/// Culprits are still found among everything on the node.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Filter")]
+pub struct Filter {
+    /// Show only the pods of this namespace
+    #[arg(short, long)]
+    pub namespace: Option<String>,
+
+    /// Show only the pods of this name
+    #[arg(long, value_name = "NAME")]
+    pub pod: Option<String>,
+
+    /// Show only this cgroup and those below it; the path starts below the mount
+    #[arg(long, value_name = "PATH")]
+    pub cgroup: Option<PathBuf>,
+}
+
+impl Filter {
+    pub fn matches(&self, container: &Container) -> bool {
+        let name = container.pod_name();
+        let is = |wanted: &Option<String>, actual| wanted.is_none() || wanted.as_ref() == actual;
+        is(&self.namespace, name.map(|name| &name.namespace))
+            && is(&self.pod, name.map(|name| &name.pod))
+            && (self.cgroup.as_deref()).is_none_or(|subtree| overlaps(subtree, container))
+    }
+}
+
+fn overlaps(subtree: &Path, container: &Container) -> bool {
+    if container.is_other() {
+        return subtree == Path::new(Container::OTHER) || subtree == Path::new("/");
+    }
+    let subtree = super::identity::text(subtree.as_os_str().as_encoded_bytes());
+    let subtree = Path::new("/").join(subtree);
+    let root = Path::new(&container.cgroup);
+    // A cgroup nested in a container has no row but the container's.
+    root.starts_with(&subtree) || (container.owner != Owner::Host && subtree.starts_with(root))
+}
