@@ -2,8 +2,10 @@
 //! `cargo xtask cluster` puts their programs on `PATH`.
 
 mod certificates;
+pub mod chart;
 mod control_plane;
 mod network;
+mod node;
 mod prometheus;
 
 use std::path::{Path, PathBuf};
@@ -14,6 +16,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use control_plane::ControlPlane;
 pub use network::Network;
+pub use node::{BUSYBOX, CgroupDriver, Node};
 pub use prometheus::{Prometheus, PrometheusSetup, Series};
 
 use crate::Background;
