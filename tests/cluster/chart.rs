@@ -1,0 +1,119 @@
+//! What the chart renders, and what a real API server makes of it.
+
+use anyhow::Result;
+use pipe_tests::cluster::{ControlPlane, chart, deploy};
+use serde_json::{Value, json};
+
+fn daemon_set(values: &[&str]) -> Result<Value> {
+    Ok(chart::objects("DaemonSet", values)?.remove(0)["spec"].take())
+}
+
+#[test]
+fn the_manifest_is_the_rendered_chart() -> Result<()> {
+    // Helm 3 and 4 differ in their blank lines.
+    let lines = |text: String| text.replace("\n\n", "\n");
+    assert_eq!(
+        lines(std::fs::read_to_string(deploy("pipe.yaml"))?),
+        lines(chart::render(&["createNamespace=true"])?),
+        "render it again, as docs/kubernetes.md says"
+    );
+    Ok(())
+}
+
+#[test]
+fn the_agent_runs_everywhere_unthrottled_and_changes_nothing() -> Result<()> {
+    let template = &daemon_set(&[])?["template"];
+    let (pod, agent) = (&template["spec"], &template["spec"]["containers"][0]);
+    let image = concat!("localhost/pipe-agent:", env!("CARGO_PKG_VERSION"));
+    assert_eq!(agent["image"], image);
+    assert_eq!(pod["nodeSelector"], json!({"kubernetes.io/os": "linux"}));
+    assert_eq!(pod["tolerations"], json!([{"operator": "Exists"}]));
+    assert_eq!(pod["priorityClassName"], "system-node-critical");
+    assert_eq!(agent["resources"]["limits"]["cpu"], Value::Null);
+    assert_eq!(agent["securityContext"]["readOnlyRootFilesystem"], true);
+    let mounts = agent["volumeMounts"].as_array().expect("no mounts");
+    assert!(mounts.iter().all(|mount| mount["readOnly"] == true));
+    assert_eq!(
+        template["metadata"]["labels"]["sidecar.istio.io/inject"],
+        "false"
+    );
+
+    let on_delete = daemon_set(&["updateStrategy.type=OnDelete"])?;
+    assert_eq!(on_delete["updateStrategy"], json!({"type": "OnDelete"}));
+    Ok(())
+}
+
+#[test]
+fn wrong_values_are_refused_by_name() {
+    for (value, named) in [
+        ("podMonitor.enable=true", "enable"),
+        ("privileged=no", "privileged"),
+        ("agent.port=70000", "port"),
+        ("agent.stream.history=15", "history"),
+        ("updateStrategy.maxUnavailable=0", "maxUnavailable"),
+        ("hostPaths.logs=var/log", "logs"),
+    ] {
+        let error = chart::render(&[value]).expect_err(value).to_string();
+        let (_, complaint) = error.split_once("schema").expect(&error);
+        assert!(complaint.contains(named), "{error}");
+    }
+}
+
+#[test]
+fn every_rule_and_dashboard_ships_unchanged() -> Result<()> {
+    let values = [
+        "prometheusRule.enabled=true",
+        "prometheusRule.labels.release=kps",
+    ];
+    let shipped = chart::objects("PrometheusRule", &values)?.remove(0);
+    assert_eq!(shipped["metadata"]["labels"]["release"], "kps");
+    let shipped = shipped["spec"]["groups"].as_array().expect("no groups");
+    for file in chart::files("rules")? {
+        let rules: Value = serde_saphyr::from_str(&std::fs::read_to_string(&file)?)?;
+        let groups = rules["groups"].as_array().expect("no groups");
+        assert!(
+            groups.iter().all(|group| shipped.contains(group)),
+            "{file:?}"
+        );
+    }
+
+    let maps = chart::objects("ConfigMap", &["dashboards.enabled=true"])?;
+    for file in chart::files("dashboards")? {
+        let key = format!("pipe-{}", file.file_name().expect("no name").display());
+        let map = maps
+            .iter()
+            .find(|map| map["data"][&key].is_string())
+            .expect(&key);
+        assert_eq!(map["data"][&key], std::fs::read_to_string(&file)?);
+        assert_eq!(map["metadata"]["labels"]["grafana_dashboard"], "1");
+    }
+    Ok(())
+}
+
+#[test]
+fn an_api_server_takes_the_manifest_and_every_option() -> Result<()> {
+    let plane = ControlPlane::start()?;
+    let rights = || {
+        let agent = "--as=system:serviceaccount:pipe:pipe";
+        plane.kubectl(&["auth", "can-i", "--list", "-n=pipe", agent])
+    };
+    let of_anyone = rights()?;
+    let manifest = format!("--filename={}", deploy("pipe.yaml").display());
+    plane.kubectl(&["apply", "--warnings-as-errors", &manifest])?;
+    let words = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
+    let mut granted: Vec<_> = rights()?.lines().map(words).collect();
+    granted.retain(|right| !of_anyone.lines().any(|line| words(line) == *right));
+    assert_eq!(granted, ["pods [] [] [list watch]"]);
+
+    let options = chart::render(&[
+        "privileged=false,openshift=true,networkPolicy.enabled=true,dashboards.enabled=true",
+        "agent.listenAddress=[::],agent.extraArgs={--hooks=kprobe},imagePullSecrets[0].name=mine",
+        "agent.extraEnv[0].name=A,agent.extraEnv[0].value=b,updateStrategy.maxUnavailable=2",
+    ])?;
+    let file = plane.dir().join("options.yaml");
+    std::fs::write(&file, options)?;
+    let file = format!("--filename={}", file.display());
+    plane
+        .kubectl(&["apply", "--warnings-as-errors", &file])
+        .map(drop)
+}

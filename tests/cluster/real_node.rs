@@ -1,0 +1,139 @@
+//! The chart on a real kubelet and containerd. Booting is slow, so one story covers it all.
+
+use anyhow::{Result, ensure};
+use pipe_tests::cluster::{
+    BUSYBOX, CgroupDriver, ControlPlane, Node, Prometheus, PrometheusSetup, chart,
+};
+use serde_json::{Value, json};
+
+#[test]
+fn systemd_driver() -> Result<()> {
+    story(CgroupDriver::Systemd, &[])
+}
+
+mod full {
+    use super::*;
+
+    #[test]
+    fn cgroupfs_driver() -> Result<()> {
+        story(CgroupDriver::Cgroupfs, &[])
+    }
+
+    #[test]
+    fn without_privilege() -> Result<()> {
+        story(CgroupDriver::Systemd, &["privileged=false"])
+    }
+}
+
+/// A static pod spins against its limit on one CPU, while on the other, `batch/noisy` crowds out
+/// `shop/victim`.
+fn story(driver: CgroupDriver, values: &[&str]) -> Result<()> {
+    let plane = ControlPlane::start()?.with_controllers()?;
+    plane.create_namespace("shop")?;
+    plane.create_namespace("batch")?;
+    let limited = json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "shop", "name": "limited"},
+        "spec": spinner(0, json!({"requests": {"cpu": "100m"}, "limits": {"cpu": "100m"}})),
+    });
+    let mut node = Node::boot(&plane, driver, &[limited])?;
+    chart::install(&plane, values)?;
+    let setup = PrometheusSetup {
+        scrape_configs: vec![patient(chart::scrape_config(&plane)?)],
+        ..PrometheusSetup::default()
+    };
+    let prometheus = Prometheus::start(plane.network(), setup)?;
+    node.wait_for_rollout("pipe", "daemonset/pipe")?;
+
+    plane.apply(&[
+        deployment("shop", "victim", "100m"),
+        deployment("batch", "noisy", "500m"),
+    ])?;
+    let limited = r#"namespace="shop", pod="limited-real", container="app", node="real""#;
+    let victim = r#"namespace="shop", workload="victim", container="app", node="real""#;
+    let noisy = r#"culprit_namespace="batch", culprit_workload="noisy""#;
+    let mostly = |metric, whose, part| {
+        let (all, part) = (
+            format!("{metric}{{{whose}}}"),
+            format!("{metric}{{{whose}, {part}}}"),
+        );
+        format!("(sum({part}) > 3) / sum({all}) > 0.5")
+    };
+    for query in [
+        mostly("pipe_wait_seconds_total", limited, r#"cause="throttled""#),
+        mostly("pipe_wait_seconds_total", victim, r#"cause="neighbor""#),
+        mostly("pipe_neighbor_wait_seconds_total", victim, noisy),
+        format!("pipe_cpu_limit_cores{{{limited}}} == 0.1"),
+        format!("pipe_cpu_request_cores{{{limited}}} == 0.1"),
+        format!(r#"pipe_container_info{{{victim}, qos="burstable", workload_type="deployment"}}"#),
+        // The sandbox, which waited as it started.
+        r#"pipe_wait_seconds_total{workload="victim", container=""} > 0"#.to_owned(),
+        r#"pipe_wait_seconds_total{cgroup="/system.slice/kubelet.service", pod=""} > 0"#.to_owned(),
+    ] {
+        node.eventually(|| {
+            ensure!(
+                !prometheus.query(&query)?.is_empty(),
+                "`{query}` gives nothing"
+            );
+            Ok(())
+        })?;
+    }
+
+    plane.kubectl(&["delete", "-n=batch", "deploy/noisy", "--cascade=foreground"])?;
+    // The spike is over, and the agent that saw it still runs.
+
+    plane.kubectl(&["delete", "-n=shop", "deploy/victim"])?;
+    a_rolling_update_ends_ready(&plane, &mut node)
+}
+
+fn a_rolling_update_ends_ready(plane: &ControlPlane, node: &mut Node) -> Result<()> {
+    let agent = || {
+        plane
+            .get(&["-n=pipe", "pods"])
+            .map(|mut list| list["items"][0].take())
+    };
+    let before = agent()?;
+    assert_eq!(before["status"]["containerStatuses"][0]["restartCount"], 0);
+    plane.kubectl(&["rollout", "restart", "-n=pipe", "daemonset/pipe"])?;
+    node.wait_for_rollout("pipe", "daemonset/pipe")?;
+    let after = agent()?;
+    assert_ne!(after["metadata"]["uid"], before["metadata"]["uid"]);
+    assert_eq!(after["status"]["containerStatuses"][0]["ready"], true);
+    Ok(())
+}
+
+/// An emulated agent may take longer than a second to answer.
+fn patient(mut job: Value) -> Value {
+    (job["scrape_interval"], job["scrape_timeout"]) = (json!("5s"), json!("5s"));
+    job
+}
+
+fn deployment(namespace: &str, name: &str, request: &str) -> Value {
+    let (labels, spec) = (
+        json!({"app": name}),
+        spinner(1, json!({"requests": {"cpu": request}})),
+    );
+    json!({
+        "apiVersion": "apps/v1", "kind": "Deployment",
+        "metadata": {"namespace": namespace, "name": name},
+        "spec": {
+            "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels}, "spec": spec},
+        },
+    })
+}
+
+fn spinner(cpu: u8, resources: Value) -> Value {
+    let spin = [
+        "taskset",
+        "-c",
+        &cpu.to_string(),
+        "/busybox",
+        "sh",
+        "-c",
+        "while :; do :; done",
+    ];
+    json!({
+        "terminationGracePeriodSeconds": 1,
+        "containers": [{"name": "app", "image": BUSYBOX, "args": spin, "resources": resources}],
+    })
+}
