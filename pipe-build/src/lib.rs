@@ -9,7 +9,22 @@ pub const BPF_LINKER_VERSION: &str = "0.13.0";
 pub const TARGET: &str = "bpfel-unknown-none";
 
 /// Functions that the verifier checks once, by themselves, instead of at every call.
-const GLOBAL_FUNCTIONS: [&str; 0] = [];
+const GLOBAL_FUNCTIONS: [&str; 14] = [
+    "pipe_blame",
+    "pipe_blame_exactly",
+    "pipe_count",
+    "pipe_count_in_row",
+    "pipe_count_shares",
+    "pipe_cross_slices",
+    "pipe_extrapolate",
+    "pipe_fill_history",
+    "pipe_holder_at",
+    "pipe_record_episode",
+    "pipe_share",
+    "pipe_slot_of",
+    "pipe_split",
+    "pipe_throttle_point",
+];
 
 /// The per-user cache of tools, kernels and other downloads.
 pub fn cache_dir() -> PathBuf {

@@ -59,6 +59,13 @@ impl Histogram {
         self.max = self.max.max(bucket.upper_bound());
     }
 
+    pub fn merge(&mut self, other: &Self) {
+        for &(bucket, count) in &other.buckets {
+            self.count_in(bucket, count);
+        }
+        self.max = self.max.max(other.max);
+    }
+
     pub fn count(&self) -> u64 {
         self.buckets.iter().map(|&(_, n)| u64::from(n)).sum()
     }

@@ -1,6 +1,10 @@
 //! Where samples come from.
 
 #[cfg(feature = "kernel")]
+pub mod cgroup;
+#[cfg(feature = "kernel")]
+pub mod kernel;
+#[cfg(feature = "kernel")]
 pub mod live;
 #[cfg(feature = "kernel")]
 pub mod pods;

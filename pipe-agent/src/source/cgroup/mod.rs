@@ -1,0 +1,7 @@
+//! The CPU controller's files, on cgroup v1 and v2.
+
+mod hierarchy;
+mod quota;
+
+pub use self::hierarchy::{Error, Hierarchy, Version};
+pub use self::quota::Quotas;

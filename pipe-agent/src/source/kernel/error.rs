@@ -1,0 +1,65 @@
+//! Why the kernel programs could not run, each with its remedy.
+
+use std::error::Error as StdError;
+use std::path::PathBuf;
+
+use aya::programs::ProgramError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "cannot load the eBPF programs: missing {0}; run as root, or grant the container \
+         CAP_BPF and CAP_PERFMON"
+    )]
+    Capabilities(&'static str),
+    #[error(
+        "cannot load the eBPF programs: the kernel is locked down for confidentiality; boot it \
+         with lockdown=integrity"
+    )]
+    Lockdown,
+    #[error(
+        "cannot read the kernel's BTF from {path}: {reason}; use a kernel built with \
+         CONFIG_DEBUG_INFO_BTF=y, and let the agent see /sys/kernel/btf"
+    )]
+    Btf { path: PathBuf, reason: String },
+    #[error(
+        "this kernel has no usable `{0}`; Pipe needs Linux 5.10 or later, built with \
+         CONFIG_FAIR_GROUP_SCHED=y and CONFIG_SCHED_INFO=y"
+    )]
+    Field(String),
+    #[error(
+        "the kernel refused {what}: {reason}; `pipe-agent doctor` shows what it grants, and \
+         --verbose its full answer"
+    )]
+    Refused { what: &'static str, reason: String },
+    #[error(
+        "the kernel refused {mode} hooks: {reason}; use `--hooks auto` to take the best that it \
+         grants"
+    )]
+    HookMode { mode: &'static str, reason: String },
+    #[error("cannot read from the kernel: {0}")]
+    Read(String),
+}
+
+impl Error {
+    pub(super) fn refused(what: &'static str, error: &(dyn StdError + 'static)) -> Self {
+        let reason = root_cause(error);
+        Self::Refused { what, reason }
+    }
+
+    pub(super) fn read(error: impl StdError + 'static) -> Self {
+        Self::Read(root_cause(&error))
+    }
+}
+
+/// The innermost cause, in one line. The rest, which may be a verifier's log of thousands of lines,
+/// is logged at debug level.
+pub(super) fn root_cause(error: &(dyn StdError + 'static)) -> String {
+    match error.downcast_ref() {
+        Some(ProgramError::LoadError { verifier_log, .. }) => tracing::debug!("{verifier_log}"),
+        _ => tracing::debug!("{error}"),
+    }
+    let causes = std::iter::successors(Some(error), |&error| error.source());
+    let innermost = causes.last().unwrap_or(error).to_string();
+    innermost.lines().next().unwrap_or_default().to_owned()
+}

@@ -1,0 +1,225 @@
+//! Turns one generation's counters and events, which name slots, into each cgroup's activity.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use pipe_common::counter::{IDLE, Key, Row, SLOT_MASK, Slot, column};
+use pipe_common::event::Wait;
+
+use super::events::SlotEvents;
+use super::slices::Slices;
+use super::wall::Wall;
+use crate::model::identity::{CgroupId, text};
+use crate::model::sample::{Activity, LongWait, WaitedFor};
+
+/// The longest wait of each of this many cgroups goes into a sample.
+const WORST_WAITS: usize = 16;
+
+struct Account {
+    activity: Activity,
+    episodes: Vec<Range<u64>>,
+    unsent_episode_time: u64,
+}
+
+pub struct Ledger {
+    /// In rising order of cgroup, so `OTHER` is first.
+    accounts: Vec<Account>,
+    account_of_slot: Vec<usize>,
+    longest_waits: Vec<Wait>,
+}
+
+impl Ledger {
+    /// Slots that are not listed count as `other`.
+    pub fn new(slots: &[(Slot, CgroupId)]) -> Self {
+        let mut cgroups: Vec<_> = slots
+            .iter()
+            .map(|&(_, id)| id)
+            .chain([CgroupId::OTHER])
+            .collect();
+        cgroups.sort_unstable();
+        cgroups.dedup();
+        let mut account_of_slot = vec![0; slots.last().map_or(0, |&(slot, _)| slot as usize + 1)];
+        for &(slot, cgroup) in slots {
+            account_of_slot[slot as usize] = cgroups.partition_point(|&id| id < cgroup);
+        }
+        let open = |cgroup| Account {
+            activity: Activity::none(cgroup),
+            episodes: Vec::new(),
+            unsent_episode_time: 0,
+        };
+        Self {
+            accounts: cgroups.into_iter().map(open).collect(),
+            account_of_slot,
+            longest_waits: Vec::new(),
+        }
+    }
+
+    pub fn add_events(&mut self, slot: Slot, events: SlotEvents) {
+        self.longest_waits.extend(events.longest_wait);
+        let account = self.account(slot);
+        account.activity.waits.merge(&events.waits);
+        for episode in &events.episodes {
+            account
+                .activity
+                .episodes
+                .record(Duration::from_nanos(episode.end - episode.start));
+        }
+        account.episodes.extend(events.episodes);
+    }
+
+    /// CPU time goes to `slices`, which outlives the sample.
+    pub fn add_counter(&mut self, key: Key, amount: u64, slices: &mut Slices) {
+        let time = Duration::from_nanos(amount);
+        let count = u32::try_from(amount).unwrap_or(u32::MAX);
+        let holder = self.holder(key.column() & SLOT_MASK);
+        let account = self.account(key.slot());
+        let activity = &mut account.activity;
+        match key.column() {
+            at @ column::WAITS..column::EPISODES => {
+                activity
+                    .waits
+                    .record_kernel_bucket((at - column::WAITS) as usize, count);
+            }
+            at @ column::EPISODES..column::CPU_SLICES => {
+                activity
+                    .episodes
+                    .record_kernel_bucket((at - column::EPISODES) as usize, count);
+            }
+            at @ column::CPU_SLICES..column::WAITED_THROTTLED => {
+                slices.add(key.slot(), (at - column::CPU_SLICES) as usize, amount);
+            }
+            column::WAITED_THROTTLED => activity.waited.throttle += time,
+            column::UNSENT_EPISODE_TIME => account.unsent_episode_time += amount,
+            _ => blame(&mut activity.waited, holder, time),
+        }
+    }
+
+    /// Empties a row.
+    pub fn add_row(&mut self, slot: Slot, row: &Row, slices: &mut Slices) {
+        let mut add = |column, amount| {
+            if amount != 0 {
+                self.add_counter(Key::new(slot, column), amount, slices);
+            }
+        };
+        for (column, count) in (0..).zip(&row.counts) {
+            add(column, count.take().into());
+        }
+        for (column, time) in (column::CPU_SLICES..).zip(&row.times) {
+            add(column, time.take());
+        }
+        add(column::HELD_BY + slot, row.waited_for_itself.take());
+        add(column::HELD_BY + IDLE, row.waited_for_wakeup.take());
+        for (culprit, time) in row.culprits.iter().zip(&row.culprit_times) {
+            let time = time.take();
+            add(column::HELD_BY + Slot::from(culprit.get()), time);
+        }
+    }
+
+    /// Of `times`, those past the sample's `slices` count only in the total.
+    pub fn add_cpu(&mut self, slot: Slot, times: &[u64], slices: usize) {
+        let activity = &mut self.account(slot).activity;
+        let microseconds = times.iter().map(|time| (time + 500) / 1000);
+        let total = microseconds.clone().sum();
+        if total != 0 {
+            activity.cpu += Duration::from_micros(total);
+            activity.cpu_slices.resize(slices, 0);
+            for (slice, more) in activity.cpu_slices.iter_mut().zip(microseconds) {
+                *slice += more as u32;
+            }
+        }
+    }
+
+    pub fn worst_waits(&mut self, now: u64) -> Vec<LongWait> {
+        self.longest_waits
+            .sort_unstable_by_key(|wait| Reverse(wait.duration));
+        let worst = self.longest_waits.iter().take(WORST_WAITS);
+        worst.map(|wait| self.long_wait(wait, now)).collect()
+    }
+
+    pub fn long_wait(&self, wait: &Wait, now: u64) -> LongWait {
+        let mut waited = WaitedFor {
+            throttle: Duration::from_nanos(wait.throttled),
+            ..WaitedFor::default()
+        };
+        for share in wait.holders.iter().take(wait.holder_count as usize) {
+            blame(
+                &mut waited,
+                self.holder(share.holder()),
+                Duration::from_nanos(share.time()),
+            );
+        }
+        let name = wait.thread_name.split(|&byte| byte == 0).next();
+        LongWait {
+            cgroup: self.cgroup(wait.slot),
+            thread_id: wait.thread_id,
+            thread_name: text(name.unwrap_or_default()),
+            cpu: wait.cpu as u16,
+            ended_ago: Duration::from_nanos(now.saturating_sub(wait.end)),
+            duration: Duration::from_nanos(wait.duration),
+            waited,
+        }
+    }
+
+    /// `walls` carries each cgroup's latest episodes from one sample of `duration` to the next.
+    pub fn close(self, walls: &mut HashMap<CgroupId, Wall>, duration: u64) -> Vec<Activity> {
+        walls.retain(|id, _| {
+            self.accounts
+                .binary_search_by_key(id, |it| it.activity.cgroup)
+                .is_ok()
+        });
+        let close = |Account {
+                         mut activity,
+                         episodes,
+                         unsent_episode_time: unsent,
+                     }| {
+            let sent: u64 = episodes
+                .iter()
+                .map(|episode| episode.end - episode.start)
+                .sum();
+            if sent + unsent != 0 {
+                let wall = walls
+                    .entry(activity.cgroup)
+                    .or_default()
+                    .add(&episodes, unsent, duration);
+                activity.throttled = Duration::from_nanos(sent + unsent);
+                activity.throttled_wall = Duration::from_nanos(wall);
+            }
+            (activity != Activity::none(activity.cgroup)).then_some(activity)
+        };
+        self.accounts.into_iter().filter_map(close).collect()
+    }
+
+    fn index(&self, slot: Slot) -> usize {
+        self.account_of_slot
+            .get(slot as usize)
+            .copied()
+            .unwrap_or(0)
+    }
+
+    fn account(&mut self, slot: Slot) -> &mut Account {
+        let index = self.index(slot);
+        &mut self.accounts[index]
+    }
+
+    fn cgroup(&self, slot: Slot) -> CgroupId {
+        self.accounts[self.index(slot)].activity.cgroup
+    }
+
+    /// `None` for an idle CPU.
+    fn holder(&self, slot: Slot) -> Option<CgroupId> {
+        (slot != IDLE).then(|| self.cgroup(slot))
+    }
+}
+
+fn blame(waited: &mut WaitedFor, holder: Option<CgroupId>, time: Duration) {
+    match holder {
+        _ if time.is_zero() => {}
+        None => waited.wakeup += time,
+        Some(holder) => match waited.holders.binary_search_by_key(&holder, |&(id, _)| id) {
+            Ok(at) => waited.holders[at].1 += time,
+            Err(at) => waited.holders.insert(at, (holder, time)),
+        },
+    }
+}

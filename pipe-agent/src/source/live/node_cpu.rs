@@ -1,0 +1,37 @@
+//! The whole node's CPU time, from `/proc/stat`.
+
+use std::time::Duration;
+
+use procfs::{CurrentSI, KernelStats, ProcResult};
+
+use crate::model::sample::NodeCpu;
+
+#[derive(Default)]
+pub struct NodeCpuReader {
+    seen: NodeCpu,
+}
+
+impl NodeCpuReader {
+    /// The time since the previous call.
+    pub fn take(&mut self) -> ProcResult<NodeCpu> {
+        let cpu = KernelStats::current()?.total;
+        let interrupts = cpu.irq_ms().unwrap_or(0) + cpu.softirq_ms().unwrap_or(0);
+        // The kernel's idle and iowait times can step back a little.
+        let growth = |seen: &mut Duration, milliseconds| {
+            let grown = Duration::from_millis(milliseconds).saturating_sub(*seen);
+            *seen += grown;
+            grown
+        };
+        Ok(NodeCpu {
+            busy: growth(
+                &mut self.seen.busy,
+                cpu.user_ms() + cpu.nice_ms() + cpu.system_ms() + interrupts,
+            ),
+            idle: growth(
+                &mut self.seen.idle,
+                cpu.idle_ms() + cpu.iowait_ms().unwrap_or(0),
+            ),
+            steal: growth(&mut self.seen.steal, cpu.steal_ms().unwrap_or(0)),
+        })
+    }
+}

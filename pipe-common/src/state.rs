@@ -1,0 +1,105 @@
+//! The kernel's state, as far as the agent maps it into its own memory.
+
+use crate::counter::{Slot, TABLE_ENTRIES};
+use crate::word::Word;
+
+/// One CPU. The hooks touch it only under that CPU's run-queue lock, so they need no atomics.
+/// The first cache line is all that an ordinary switch needs, beside the table.
+#[repr(C, align(64))]
+pub struct Cpu {
+    /// The agent advances this to start a sample. Its lowest bit chooses the table.
+    pub generation: Word<u16>,
+    pub seen_generation: Word<u16>,
+    /// The slot that runs now.
+    pub holder: Word<u16>,
+    pub slice_position: Word<u8>,
+    /// 1 inside a hook, which may still be adding to the previous generation's table.
+    pub busy: Word<u8>,
+    /// Counts the changes of holder; the newest entry of the CPU's history.
+    pub history_head: Word<u64>,
+    /// The last switch, or 0 before the first.
+    pub clock: Word<u64>,
+    /// The same moment on the clock that leaves out interrupts and steal, as CPU usage does.
+    pub task_clock: Word<u64>,
+    pub slice_end: Word<u64>,
+    pub held_since: Word<u64>,
+    /// The address of the running thread's queue, to notice a change of cgroup.
+    pub queue: Word<u64>,
+    /// Set by the agent: nothing before this counts.
+    pub origin: Word<u64>,
+
+    /// `holder` and `clock` as they were when `seen_generation` began.
+    pub holder_at_generation: Word<u64>,
+    pub clock_at_generation: Word<u64>,
+    pub waits_sent: Word<u32>,
+    pub episodes_sent: Word<u32>,
+    pub longest_sent: Word<u64>,
+    /// Counts episodes; the newest entry of the CPU's log of them.
+    pub episode_head: Word<u32>,
+    /// By [`Loss`]. Never reset.
+    pub losses: [Word<u32>; 4],
+
+    pub tables: [[Word<u64>; TABLE_ENTRIES]; 2],
+}
+
+#[derive(Clone, Copy)]
+pub enum Loss {
+    RingFull,
+    RateCap,
+    WakeTime,
+    ThreadState,
+}
+
+/// What the agent asks of a walk over all threads.
+#[repr(C)]
+pub struct Walk {
+    /// 0 to set baselines; otherwise, list the waits still going on at this time.
+    pub now: Word<u64>,
+}
+
+/// Cgroups with a higher number than this, among those that the CPU controller has at one time,
+/// are summed in `other`.
+pub const DIRECTORY_ENTRIES: u32 = 1 << 15;
+
+/// A cgroup's slot, at the index that the CPU controller gave the cgroup and will give again.
+#[repr(C)]
+pub struct Listing {
+    pub tenant: Word<u64>,
+    pub cgroup_id: Word<u64>,
+}
+
+/// A cgroup's serial number, which tells it from others at the same index, and its slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tenant(pub u64);
+
+impl Tenant {
+    const LISTED: u64 = 1 << 16;
+
+    #[inline(always)]
+    pub fn new(serial: u32, slot: Slot) -> Self {
+        Self((u64::from(serial) << 32) | Self::LISTED | u64::from(slot))
+    }
+
+    #[inline(always)]
+    pub fn slot(self) -> Slot {
+        Slot::from(self.0 as u16)
+    }
+
+    #[inline(always)]
+    pub fn with_slot(self, slot: Slot) -> Self {
+        Self::new((self.0 >> 32) as u32, slot)
+    }
+
+    #[inline(always)]
+    pub fn is(self, serial: u32) -> bool {
+        self.0 >> 16 == Self::new(serial, 0).0 >> 16
+    }
+}
+
+/// Who took a slot. The one at `OTHER` only counts, in `cgroup_id`, those that found none free.
+#[repr(C)]
+pub struct Claim {
+    /// 0 while the slot is free. Written last.
+    pub cgroup_id: Word<u64>,
+    pub listing: Word<u64>,
+}

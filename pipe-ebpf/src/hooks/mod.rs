@@ -1,0 +1,6 @@
+//! The programs, one file for each family of hooks.
+
+mod migrate;
+mod switch;
+mod throttle;
+mod walk;

@@ -1,0 +1,145 @@
+//! `sched_switch`: one run ends, and one wait. This is the hot path.
+
+use aya_ebpf::helpers::bpf_get_smp_processor_id;
+use aya_ebpf::macros::btf_tracepoint;
+use aya_ebpf::programs::BtfTracePointContext;
+use pipe_common::bucket;
+use pipe_common::counter::{IDLE, Key, Slot, column};
+use pipe_common::state::Loss;
+
+use crate::blame::Stay;
+use crate::kernel::{Queue, RunQueue, Task};
+use crate::state::cell::Cell;
+use crate::state::cpu::Cpu;
+use crate::state::history::History;
+use crate::state::threads::Thread;
+use crate::state::{counters, episodes, events};
+
+#[btf_tracepoint(function = "sched_switch")]
+fn pipe_switch(context: BtfTracePointContext) -> i32 {
+    let (previous, next) = (Task::at(context.arg(1)), Task::at(context.arg(2)));
+    // SAFETY: the helper takes no arguments and cannot fail.
+    let cpu = unsafe { bpf_get_smp_processor_id() };
+    Cpu::locked(cpu, |cpu| {
+        let queue = next.queue();
+        let run_queue = queue.run_queue();
+        let now = run_queue.clock();
+        leave(cpu, previous, run_queue, now)?;
+
+        cpu.queue.set(queue.address());
+        let holder = match next.id() {
+            0 => IDLE,
+            id => arrive(cpu, next, id, queue, now)?,
+        };
+        if holder != cpu.holder() {
+            History::change_holder(cpu, holder, now)?;
+        }
+        Some(())
+    });
+    0
+}
+
+#[inline(always)]
+fn leave(cpu: Cpu, task: Task, run_queue: RunQueue, now: u64) -> Option<()> {
+    let queue = task.queue();
+    if queue.address() != cpu.queue.get() {
+        identify_holder(cpu, task, run_queue)?;
+    }
+    cpu.end_run(now, run_queue.task_clock());
+
+    if episodes::is_stopped(queue, now) {
+        episodes::observe(cpu, Cell::of(cpu, queue.group())?, queue, now, 0);
+    }
+    if task.is_dead() {
+        Thread::with_id(task.id())?.exits();
+    }
+    Some(())
+}
+
+/// This is the CPU's first switch, or the thread changed its cgroup while it ran. When is unknown;
+/// a process usually moves first and works afterwards, so the whole run goes to the new one.
+#[inline(always)]
+pub fn identify_holder(cpu: Cpu, task: Task, run_queue: RunQueue) -> Option<()> {
+    let holder = match task.id() {
+        0 => IDLE,
+        _ => Cell::of(cpu, task.queue().group())?.slot(),
+    };
+    if cpu.clock.get() != 0 {
+        return History::change_holder(cpu, holder, cpu.clock.get());
+    }
+    let now = run_queue.clock();
+    let since = match cpu.origin.get() {
+        0 => now,
+        origin => origin.min(now),
+    };
+    History::begin(cpu, holder, since);
+    cpu.task_clock
+        .set(run_queue.task_clock().wrapping_sub(now - since));
+    cpu.clock.set(since);
+    Some(())
+}
+
+/// Counts the wait that ends, and returns the thread's slot.
+#[inline(always)]
+fn arrive(cpu: Cpu, task: Task, id: u32, queue: Queue, now: u64) -> Option<Slot> {
+    let cell = Cell::of(cpu, queue.group())?;
+    let thread = Thread::with_id(id)?;
+
+    // The tracepoint fires before the kernel adds this wait to `run_delay`.
+    let (queued_at, run_delay) = (task.queued_at(), task.run_delay());
+    let on_this_cpu = if queued_at == 0 {
+        0
+    } else {
+        now.wrapping_sub(queued_at)
+    };
+    let (mut from, mut elsewhere) = (now.wrapping_sub(on_this_cpu), 0);
+    if !thread.is_unchanged(run_delay) {
+        let earlier = thread.recall(task, now);
+        from = from.saturating_sub(earlier.unsettled);
+        elsewhere = earlier.settled;
+        if earlier.migrated_asleep {
+            from = now;
+            if cpu.holder() != IDLE {
+                cpu.lose(Loss::WakeTime);
+            }
+        }
+    }
+    thread.runs(run_delay.wrapping_add(on_this_cpu));
+    let from = from.max(cpu.origin.get()).min(now);
+
+    if episodes::is_news(cell, queue) {
+        episodes::observe(cpu, cell, queue, now, now - from);
+    }
+    // A thread preempted on its way to sleep has no clock, and the kernel counts no wait either.
+    if queued_at != 0 {
+        end_wait(
+            &Stay {
+                cpu,
+                task,
+                cell,
+                from,
+                to: now,
+            },
+            now - from + elsewhere,
+        );
+    }
+    Some(cell.slot())
+}
+
+#[inline(always)]
+fn end_wait(stay: &Stay, duration: u64) {
+    if !events::admits_wait(stay.cpu, duration) {
+        stay.count();
+    } else if stay
+        .count_closely(duration)
+        .is_some_and(|wait| events::send_wait(stay.cpu, wait))
+    {
+        return;
+    }
+    let bucket = bucket::of(duration) as u32;
+    counters::add(
+        stay.cpu,
+        Key::new(stay.cell.slot(), column::WAITS + bucket),
+        1,
+    );
+}

@@ -1,0 +1,171 @@
+//! Throttle episodes: noticing them from a queue's counters, and a log of the latest on each CPU.
+
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::Array;
+use pipe_common::bucket;
+use pipe_common::counter::{Key, Slot, column};
+use pipe_common::event::Episode;
+use pipe_common::word::Word;
+
+use super::cell::{Cell, OPEN, REPORTED, UNSEEN};
+use super::counters::pipe_count;
+use super::cpu::Cpu;
+use super::{array, events, wrapped};
+use crate::kernel::{Access, Queue};
+
+const ENTRIES: usize = 512;
+
+#[map]
+static EPISODES: Array<[Logged; ENTRIES]> = array(1);
+
+/// The episodes of one cell form a chain, newest first.
+#[repr(C)]
+pub struct Logged {
+    pub start: Word<u64>,
+    pub end: Word<u64>,
+    number: Word<u32>,
+    pub previous: Word<u32>,
+}
+
+/// An episode, unless it has been overwritten.
+#[inline(always)]
+pub fn logged(cpu: u32, number: u32) -> Option<&'static Logged> {
+    let entry = &EPISODES.get(cpu)?[wrapped::<ENTRIES>(number.into())];
+    (number != 0 && entry.number.get() == number).then_some(entry)
+}
+
+/// Whether [`observe`] could find anything when a thread of this queue gets the CPU.
+#[inline(always)]
+pub fn is_news<A: Access>(cell: &Cell, queue: Queue<A>) -> bool {
+    let grown = queue.throttled_time() ^ cell.throttled_time.get();
+    grown | u64::from(cell.flags.get()) | queue.throttled_since() != 0
+}
+
+/// Whether an episode is going on that stops somebody, or that `cpu.stat` counts.
+#[inline(always)]
+pub fn is_stopped<A: Access>(queue: Queue<A>, since: u64) -> bool {
+    if Queue::<A>::has_episode_clock() {
+        queue.throttled_since() != 0
+    } else {
+        queue.throttle_count() != 0 && (!queue.is_empty() || queue.exhausted_at() >= since)
+    }
+}
+
+/// Brings a cell up to date with its queue. `waited` is how long a thread has been waiting in it.
+///
+/// All growth of the queue's throttled time becomes one episode, placed where the cell saw it begin
+/// or else as late as it can have been.
+#[inline(always)]
+pub fn observe<A: Access>(cpu: Cpu, cell: &Cell, queue: Queue<A>, now: u64, waited: u64) {
+    let (flags, since) = (cell.flags.get(), cell.since.get());
+    let was_open = flags & OPEN != 0;
+    let exact = Queue::<A>::has_episode_clock();
+
+    let total = queue.throttled_time();
+    let grown = total.saturating_sub(cell.throttled_time.get());
+    cell.throttled_time.set(total);
+    let length = if flags & REPORTED != 0 {
+        0
+    } else if exact && flags & UNSEEN == 0 {
+        grown
+    } else if was_open {
+        grown.min(now.saturating_sub(since))
+    } else {
+        // The rest is older than Pipe's run, or passed while the queue was empty.
+        grown.min(waited)
+    };
+
+    let open_since = if exact {
+        queue.throttled_since()
+    } else if queue.throttle_count() == 0 {
+        0
+    } else if was_open && grown == 0 {
+        since
+    } else {
+        now - (waited - length.min(waited))
+    };
+
+    if length != 0 {
+        let latest_end = if open_since == 0 { now } else { open_since };
+        let latest_start = latest_end.saturating_sub(length);
+        let start = if was_open {
+            since.min(latest_start)
+        } else {
+            latest_start
+        };
+        record(cpu, cell, start, start + length);
+    }
+    if open_since == 0 {
+        cell.flags.set(0);
+    } else {
+        open(cell, open_since);
+    }
+}
+
+/// Notes an episode that is going on, of which the cell may not know, without counting anything.
+#[inline(always)]
+pub fn foresee(cell: &Cell, queue: Queue, waiting_since: u64) {
+    if !cell.is_open() && is_stopped(queue, waiting_since) {
+        open(cell, queue.throttled_since().max(waiting_since));
+    }
+}
+
+#[inline(always)]
+pub fn open(cell: &Cell, since: u64) {
+    cell.since.set(since);
+    cell.flags.set(OPEN);
+}
+
+#[inline(always)]
+pub fn record(cpu: Cpu, cell: &Cell, start: u64, end: u64) {
+    let previous = cell.newest_episode.get();
+    let number = pipe_record_episode(cpu.index, cell.slot(), start, end, previous);
+    cell.newest_episode.set(number);
+    cell.since.set(end);
+}
+
+/// Counts an episode and returns its number in the log.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn pipe_record_episode(
+    cpu: u32,
+    slot: Slot,
+    start: u64,
+    end: u64,
+    previous: u32,
+) -> u32 {
+    let (Some(cpu), Some(log)) = (Cpu::get(cpu), EPISODES.get(cpu)) else {
+        return previous;
+    };
+    let start = start.max(cpu.origin.get());
+    if end <= start {
+        return previous;
+    }
+
+    if !events::send_episode(
+        cpu,
+        &Episode {
+            start,
+            end,
+            slot,
+            cpu: cpu.index,
+        },
+    ) {
+        let bucket = bucket::of(end - start) as u32;
+        pipe_count(cpu.index, Key::new(slot, column::EPISODES + bucket).0, 1);
+        pipe_count(
+            cpu.index,
+            Key::new(slot, column::UNSENT_EPISODE_TIME).0,
+            end - start,
+        );
+    }
+
+    let number = cpu.episode_head.get().wrapping_add(1);
+    cpu.episode_head.set(number);
+    let entry = &log[wrapped::<ENTRIES>(number.into())];
+    entry.start.set(start);
+    entry.end.set(end);
+    entry.previous.set(previous);
+    entry.number.set(number);
+    number
+}

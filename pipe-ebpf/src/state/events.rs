@@ -1,0 +1,55 @@
+//! The ring buffer, and the caps that keep an overloaded node from paying more for it.
+
+use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::RingBuf;
+use pipe_common::event::{Episode, Wait};
+use pipe_common::state::Loss;
+
+use super::cpu::Cpu;
+use crate::kernel::config;
+
+#[map]
+static EVENTS: RingBuf = RingBuf::with_byte_size(4096, 0);
+
+/// Whether a wait is to be sent by itself. Past the cap, only one that is clearly the longest of
+/// the second still is, so that the worst wait is never missing.
+#[inline(always)]
+pub fn admits_wait(cpu: Cpu, duration: u64) -> bool {
+    if duration < config!(event_threshold) {
+        return false;
+    }
+    let (sent, longest) = (cpu.waits_sent.get(), cpu.longest_sent.get());
+    if sent >= config!(waits_per_second) && duration <= longest + longest / 8 {
+        cpu.lose(Loss::RateCap);
+        return false;
+    }
+    cpu.waits_sent.set(sent.wrapping_add(1));
+    cpu.longest_sent.set(longest.max(duration));
+    true
+}
+
+#[inline(always)]
+pub fn send_wait(cpu: Cpu, wait: &Wait) -> bool {
+    send(cpu, wait)
+}
+
+#[inline(always)]
+pub fn send_episode(cpu: Cpu, episode: &Episode) -> bool {
+    let sent = cpu.episodes_sent.get();
+    if sent >= config!(episodes_per_second) {
+        cpu.lose(Loss::RateCap);
+        return false;
+    }
+    cpu.episodes_sent.set(sent + 1);
+    send(cpu, episode)
+}
+
+#[inline(always)]
+fn send<T>(cpu: Cpu, event: &T) -> bool {
+    let sent = EVENTS.output::<T>(event, BPF_RB_NO_WAKEUP.into()).is_ok();
+    if !sent {
+        cpu.lose(Loss::RingFull);
+    }
+    sent
+}
