@@ -3,6 +3,8 @@
 mod analysis;
 mod command;
 mod engine;
+#[cfg(feature = "kernel")]
+mod http;
 mod model;
 mod output;
 mod recording;

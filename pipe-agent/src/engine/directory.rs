@@ -108,6 +108,11 @@ impl Directory {
         });
     }
 
+    #[cfg(test)]
+    pub fn size(&self) -> usize {
+        self.cgroups.len() + self.keys.len() + self.entries.len()
+    }
+
     fn describe(&mut self, cgroup: CgroupId, description: &Description) -> Option<Renamed> {
         let container = Arc::new(Container::around(description));
         let id = *self.keys.entry(Key::of(&container)).or_insert_with(|| {

@@ -1,12 +1,15 @@
 //! Samples in, figures per container out. No I/O and no clock, so a replay gives the same result.
 //!
-//! [`Window`] sums a stretch of time for a report.
+//! [`Window`] sums a stretch of time for a report. [`Counters`] runs for months, for Prometheus.
 
-mod counts;
+mod counters;
 mod directory;
 mod fold;
 mod quota;
+mod ranking;
+mod series;
 mod tally;
 mod window;
 
+pub use counters::Counters;
 pub use window::Window;

@@ -5,12 +5,12 @@ use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxHashMap;
 
-use super::counts::Counts;
 use super::directory::Renamed;
 use super::fold::Delta;
 use super::quota::QuotaReplay;
 use crate::model::cause::{Cause, ratio};
 use crate::model::container::{Container, ContainerId};
+use crate::model::counts::Counts;
 use crate::model::histogram::{Bucket, Histogram};
 use crate::model::snapshot::{Culprit, Distribution, Row, Usage};
 

@@ -2,10 +2,12 @@
 
 pub mod cause;
 pub mod container;
+pub mod counts;
 pub mod filter;
 pub mod focus;
 pub mod histogram;
 pub mod identity;
+pub mod metrics;
 pub mod node;
 pub mod quantity;
 pub mod report;

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
+use super::text::seconds;
 use crate::model::cause::{ByCause, Cause};
 use crate::model::container::Container;
 use crate::model::identity::Owner;
@@ -23,11 +23,6 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     };
     serde_json::to_writer_pretty(&mut *out, &document)?;
     writeln!(out)
-}
-
-/// Divides once, so that the digits printed are those of the nanoseconds.
-fn seconds(duration: Duration) -> f64 {
-    duration.as_nanos() as f64 / 1e9
 }
 
 #[derive(Serialize)]

@@ -22,6 +22,11 @@ pub fn duration(duration: Duration) -> String {
     format!("{amount:.decimals$}{unit}")
 }
 
+/// For programs. It divides once, so that the digits printed are those of the nanoseconds.
+pub fn seconds(duration: Duration) -> f64 {
+    duration.as_nanos() as f64 / 1e9
+}
+
 /// A ratio from 0 to 1, in whole percent. What is not zero does not look like it.
 pub fn percent(ratio: f64) -> String {
     if ratio > 0.0 && ratio <= 0.005 {

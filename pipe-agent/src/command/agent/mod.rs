@@ -2,6 +2,7 @@
 
 mod attach;
 mod profile;
+mod serve;
 mod stop;
 
 use std::process::ExitCode;
@@ -25,6 +26,8 @@ struct Cli {
 enum Command {
     /// Measure for a while, then say who waited, why, and what to change
     Profile(profile::Args),
+    /// Measure for good, and serve the figures to Prometheus
+    Serve(serve::Args),
 }
 
 /// Runs `pipe-agent`. The status is 0 when done, 1 on failure and 2 on wrong usage.
@@ -33,6 +36,7 @@ pub fn main() -> ExitCode {
     super::run::run(cli.verbose, async {
         match cli.command {
             Command::Profile(args) => profile::run(args).await,
+            Command::Serve(args) => serve::run(args).await,
         }
     })
 }
