@@ -1,6 +1,8 @@
 //! Plain data, with no I/O.
 
 pub mod cause;
+#[cfg(feature = "kernel")]
+pub mod checkup;
 pub mod container;
 pub mod counts;
 pub mod filter;

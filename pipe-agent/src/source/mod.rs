@@ -3,6 +3,8 @@
 #[cfg(feature = "kernel")]
 pub mod cgroup;
 #[cfg(feature = "kernel")]
+pub mod checkup;
+#[cfg(feature = "kernel")]
 pub mod kernel;
 #[cfg(feature = "kernel")]
 pub mod live;

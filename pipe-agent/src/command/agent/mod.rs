@@ -1,6 +1,7 @@
 //! `pipe-agent`: the commands that run on the node.
 
 mod attach;
+mod doctor;
 mod profile;
 mod serve;
 mod stop;
@@ -28,6 +29,8 @@ enum Command {
     Profile(profile::Args),
     /// Measure for good, and serve the figures to Prometheus
     Serve(serve::Args),
+    /// Say what this kernel grants and what is missing, each with its remedy
+    Doctor(doctor::Args),
 }
 
 /// Runs `pipe-agent`. The status is 0 when done, 1 on failure and 2 on wrong usage.
@@ -36,6 +39,7 @@ pub fn main() -> ExitCode {
     super::run::run(cli.verbose, async {
         match cli.command {
             Command::Profile(args) => profile::run(args).await,
+            Command::Doctor(args) => doctor::run(&args),
             Command::Serve(args) => serve::run(args).await,
         }
     })

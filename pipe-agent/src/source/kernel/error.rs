@@ -28,8 +28,8 @@ pub enum Error {
     )]
     Field(String),
     #[error(
-        "the kernel refused {what}: {reason}; `pipe-agent doctor` shows what it grants, and \
-         --verbose its full answer"
+        "the kernel refused {what}: {reason}; run outside user namespaces and seccomp or security \
+         policies that forbid eBPF, and add --verbose for the kernel's full answer"
     )]
     Refused { what: &'static str, reason: String },
     #[error(

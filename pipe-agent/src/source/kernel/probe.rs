@@ -76,8 +76,7 @@ impl Probe {
         let events =
             Events::new(RingBuf::try_from(programs.take_map("EVENTS")).map_err(Error::read)?);
 
-        programs.load_walk(&types.btf)?;
-        programs.attach_tracepoints(&types.btf)?;
+        programs.attach_scheduler(&types.btf)?;
         let hooks = programs.attach_hooks(hooks, types)?;
         let (slices, walls) = Default::default();
         Ok(Self {

@@ -38,8 +38,10 @@ impl Programs {
         Ok(Self { ebpf })
     }
 
-    /// The scheduler's tracepoints, which every mode needs.
-    pub fn attach_tracepoints(&mut self, btf: &Btf) -> Result<(), Error> {
+    /// What every mode needs: the walk over all threads, and the scheduler's tracepoints.
+    pub fn attach_scheduler(&mut self, btf: &Btf) -> Result<(), Error> {
+        let loaded = self.walker().and_then(|walker| walker.load("task", btf));
+        loaded.map_err(|error| Error::refused("the walk over all threads", &error))?;
         for (name, point) in [
             ("pipe_switch", "sched_switch"),
             ("pipe_migrate", "sched_migrate_task"),
@@ -92,11 +94,6 @@ impl Programs {
             })?;
         }
         Ok(())
-    }
-
-    pub fn load_walk(&mut self, btf: &Btf) -> Result<(), Error> {
-        let loaded = self.walker().and_then(|walker| walker.load("task", btf));
-        loaded.map_err(|error| Error::refused("the walk over all threads", &error))
     }
 
     /// Runs the walk over all threads, and returns what it wrote.

@@ -1,0 +1,5 @@
+//! Tests that change the whole machine, or need it to themselves. Each gets a guest of its own.
+
+mod idle;
+mod lockdown;
+mod thread_ids;

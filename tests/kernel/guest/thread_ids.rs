@@ -1,0 +1,36 @@
+//! Thread ids that are used again, or that share an entry in the kernel's table.
+
+use std::fs;
+
+use pipe_tests::{Load, Schedstat, assert_within};
+
+use crate::scene::{RUN, ms, profile, profile_during, schedstat, shuffle, stage};
+
+#[test]
+fn never_mix_up_two_threads() {
+    let stage = stage();
+    fs::write("/proc/sys/kernel/pid_max", "4194304").unwrap();
+    let colliding = stage.child("colliding");
+    let loads = [1, 2, 3, 4].map(|multiple| {
+        fs::write("/proc/sys/kernel/ns_last_pid", (multiple << 18).to_string()).unwrap();
+        Load::spin(2).parked_in(&colliding)
+    });
+    let report = profile_during(&loads.each_ref(), || shuffle(&loads.each_ref(), ms(20)));
+    let kernel: Schedstat = loads.iter().map(Load::schedstat).sum();
+    schedstat(report.row(&colliding)).assert_agrees("colliding ids", kernel);
+
+    // After the first round, ids start again from 300.
+    fs::write("/proc/sys/kernel/pid_max", "340").unwrap();
+    let reusing = stage.child("reusing");
+    let load = Load::short_lived(ms(2)).threads(6).parked_in(&reusing);
+    let report = profile(&[&load]);
+    assert!(load.ended_threads() > 80);
+    let row = report.row(&reusing);
+    assert_within(
+        0.02,
+        "reused ids",
+        row.number("wait.seconds"),
+        load.schedstat().wait.as_secs_f64(),
+    );
+    assert!(row.number("wait.max_seconds") < RUN.as_secs_f64() / 2.0);
+}

@@ -1,0 +1,116 @@
+//! Which waits count, and whose they are.
+
+use std::thread::sleep;
+use std::time::Instant;
+
+use pipe_tests::{Load, Profile, assert_within};
+
+use crate::scene::{RUN, assert_adds_up, ms, profile, profile_during, schedstat, stage};
+
+#[test]
+fn pinned_hogs() {
+    let stage = stage();
+    let cgroups = ["a", "b"].map(|name| stage.child(name));
+    let loads = cgroups
+        .each_ref()
+        .map(|cgroup| Load::spin(2).on_cpus(&[0]).parked_in(cgroup));
+    let report = profile(&loads.each_ref());
+
+    for (cgroup, load) in cgroups.iter().zip(&loads) {
+        schedstat(report.row(cgroup)).assert_agrees("pinned hogs", load.schedstat());
+    }
+}
+
+#[test]
+fn threads_that_have_exited_still_count() {
+    let stage = stage();
+    let cgroup = stage.child("short-lived");
+    let load = Load::short_lived(ms(1)).threads(6).parked_in(&cgroup);
+    let report = profile(&[&load]);
+
+    assert!(load.ended_threads() > 100);
+    let row = report.row(&cgroup);
+    assert_within(
+        0.02,
+        "exited threads",
+        row.number("wait.seconds"),
+        load.schedstat().wait.as_secs_f64(),
+    );
+    assert!(row.number("wait.max_seconds") < RUN.as_secs_f64());
+}
+
+/// From 6.12, a thread that has had more than its share stays on the queue when it falls asleep.
+/// If it is migrated then, `schedstat` counts its whole sleep as waiting.
+#[test]
+fn a_sleeper_that_is_migrated_has_not_waited() {
+    let (stage, nap) = (stage(), ms(600));
+    let cgroup = stage.child("shared");
+    let hogs = [0, 1].map(|cpu| Load::spin(1).on_cpus(&[cpu]).parked_in(&cgroup));
+    let sleepers = Load::duty_cycle(ms(6), nap).threads(8).parked_in(&cgroup);
+    let report = profile_during(&[&hogs[0], &hogs[1], &sleepers], || {
+        let start = Instant::now();
+        for turn in (0..).take_while(|_| start.elapsed() < RUN) {
+            sleepers.pin(&[turn % 2]);
+        }
+    });
+
+    let row = report.row(&cgroup);
+    let kernel = hogs
+        .iter()
+        .chain([&sleepers])
+        .map(|load| load.schedstat().wait.as_secs_f64());
+    let (waited, kernel) = (row.number("wait.seconds"), kernel.sum::<f64>());
+    println!("measured: migrated sleepers: {waited:.2} s, where schedstat has {kernel:.2} s");
+    assert!(
+        row.number("wait.max_seconds") < nap.as_secs_f64(),
+        "{row:#?}"
+    );
+}
+
+#[test]
+fn a_thread_that_is_still_starving_at_the_end_is_reported() {
+    let stage = stage();
+    let (victim, bully) = (
+        stage.child("victim").with_weight(1),
+        stage.child("bully").with_weight(10_000),
+    );
+    let starving = Load::spin(1).on_cpus(&[0]).parked_in(&victim);
+    let hog = Load::spin(1).on_cpus(&[0]).started_in(&bully);
+    starving.start();
+    sleep(ms(500));
+
+    let profile = Profile::start(&[]);
+    sleep(RUN);
+    let report = profile.finish();
+    drop(hog);
+
+    let row = report.row(&victim);
+    let duration = report.json["duration_seconds"].as_f64().unwrap();
+    assert_within(0.05, "starving", row.number("wait.seconds"), duration);
+    assert_adds_up(row);
+    assert_eq!(row.text("verdict"), "neighbor");
+    assert_eq!(row.culprits().next().unwrap().text("cgroup"), bully.path());
+}
+
+#[test]
+fn a_thread_that_is_still_frozen_at_the_end_is_reported() {
+    let stage = stage();
+    let frozen = stage.child("frozen").with_quota(ms(1), ms(1000));
+    let _load = Load::spin(1).on_cpus(&[0]).started_in(&frozen);
+    sleep(ms(100));
+
+    let profile = Profile::start(&[]);
+    sleep(ms(1500));
+    let report = profile.finish();
+    frozen.remove_limit();
+
+    let row = report.row(&frozen);
+    let duration = report.json["duration_seconds"].as_f64().unwrap();
+    assert_within(
+        0.1,
+        "frozen",
+        row.number("wait.by_cause.throttled"),
+        duration,
+    );
+    assert_eq!(row.text("verdict"), "throttled");
+}
