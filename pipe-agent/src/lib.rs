@@ -2,6 +2,8 @@
 
 mod analysis;
 mod command;
+#[cfg(feature = "kernel")]
+mod demo;
 mod engine;
 #[cfg(feature = "kernel")]
 mod http;

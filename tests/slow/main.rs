@@ -3,3 +3,4 @@
 mod install;
 mod soak;
 mod survival;
+mod what_if;

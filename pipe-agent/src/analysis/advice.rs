@@ -25,6 +25,9 @@ pub fn advice(row: &Row, node: &Snapshot) -> String {
     }
     let advice = match harm.usage.waited.largest() {
         Cause::Throttled => throttled(row),
+        Cause::Own if row.container.cgroup == "/" => "Kernel threads and processes in no other \
+            cgroup queued behind one another; put a load in a cgroup of its own to see it apart"
+            .to_owned(),
         Cause::Own => own(&harm.usage),
         Cause::Neighbor => neighbor(row, &harm.usage, node),
         Cause::Wakeup => "It waited for idle CPUs to wake up; check the node for deep idle states \
@@ -68,7 +71,7 @@ fn throttled(row: &Row) -> String {
             format!("raise the limit to {}", in_cores(enough))
         }
         _ if cpus > present => format!(
-            "raise the limit, which hid the demand, to as much as the {} that it ran on at once",
+            "raise the limit: it hid the demand, which may be as high as {}",
             in_cores(cpus)
         ),
         _ => "raise or remove the limit, which hid the demand".to_owned(),
@@ -77,7 +80,7 @@ fn throttled(row: &Row) -> String {
     if threads >= 2.0 * present.ceil() {
         format!(
             "{froze}; fewer threads ({} instead of about {threads}) would shorten the freezes, \
-             but only more CPU adds throughput: {raise}",
+             but only more CPU adds throughput, so {raise}",
             present.ceil()
         )
     } else {

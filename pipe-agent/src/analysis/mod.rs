@@ -4,3 +4,6 @@ mod advice;
 pub mod report;
 pub mod verdict;
 mod what_if;
+
+#[cfg(test)]
+mod tests;

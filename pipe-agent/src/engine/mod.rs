@@ -13,3 +13,6 @@ mod window;
 
 pub use counters::Counters;
 pub use window::Window;
+
+#[cfg(test)]
+pub mod tests;

@@ -6,3 +6,6 @@ pub mod json;
 pub mod prometheus;
 pub mod table;
 pub mod text;
+
+#[cfg(test)]
+mod tests;

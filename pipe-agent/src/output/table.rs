@@ -11,6 +11,8 @@ use crate::model::report::{AdvisedLimit, Finding, Report, Verdict};
 const WIDTH: u16 = 100;
 const NAME_WIDTH: usize = 32;
 const CULPRITS_SHOWN: usize = 3;
+const LEGEND: &str =
+    "(RATIO is the share of runnable time spent waiting. CPU and LIMIT are in cores.)";
 
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "{}\n", heading(report))?;
@@ -21,7 +23,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
              /system.slice."
         );
     }
-    writeln!(out, "{}", overview(report))?;
+    writeln!(out, "{}\n{LEGEND}", overview(report))?;
 
     let is_harmed = |finding: &&Finding| matches!(finding.verdict, Verdict::Harmed(_));
     let harmed: Vec<_> = report.findings.iter().filter(is_harmed).collect();

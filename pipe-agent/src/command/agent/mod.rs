@@ -1,6 +1,7 @@
 //! `pipe-agent`: the commands that run on the node.
 
 mod attach;
+mod demo;
 mod doctor;
 mod profile;
 mod serve;
@@ -31,6 +32,10 @@ enum Command {
     Serve(serve::Args),
     /// Say what this kernel grants and what is missing, each with its remedy
     Doctor(doctor::Args),
+    /// Run three short experiments in cgroups of its own, and show what Pipe sees of them
+    Demo(demo::Args),
+    #[command(hide = true)]
+    DemoService,
 }
 
 /// Runs `pipe-agent`. The status is 0 when done, 1 on failure and 2 on wrong usage.
@@ -41,6 +46,8 @@ pub fn main() -> ExitCode {
             Command::Profile(args) => profile::run(args).await,
             Command::Doctor(args) => doctor::run(&args),
             Command::Serve(args) => serve::run(args).await,
+            Command::Demo(args) => demo::run(args).await,
+            Command::DemoService => crate::demo::service::serve(),
         }
     })
 }

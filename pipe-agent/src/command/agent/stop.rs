@@ -1,28 +1,39 @@
 //! Requests to end early.
 
+use std::future::poll_fn;
+use std::task::Poll;
+
 use anyhow::Context;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 /// Catches Ctrl-C and SIGTERM from the moment that it is made.
 pub struct Stop {
-    interrupt: Signal,
-    terminate: Signal,
+    signals: Vec<Signal>,
 }
 
 impl Stop {
     pub fn listen() -> anyhow::Result<Self> {
-        let catch = |kind| signal(kind).context("cannot catch signals");
-        Ok(Self {
-            interrupt: catch(SignalKind::interrupt())?,
-            terminate: catch(SignalKind::terminate())?,
-        })
+        let signals = Vec::new();
+        Self { signals }
+            .also_on(SignalKind::interrupt())?
+            .also_on(SignalKind::terminate())
+    }
+
+    pub fn also_on(mut self, kind: SignalKind) -> anyhow::Result<Self> {
+        let caught = signal(kind).context("cannot catch signals")?;
+        self.signals.push(caught);
+        Ok(self)
     }
 
     /// Cancelling it loses nothing.
     pub async fn requested(&mut self) {
-        tokio::select! {
-            _ = self.interrupt.recv() => {}
-            _ = self.terminate.recv() => {}
-        }
+        poll_fn(|context| {
+            let came = |signal: &mut Signal| signal.poll_recv(context).is_ready();
+            match self.signals.iter_mut().any(came) {
+                true => Poll::Ready(()),
+                false => Poll::Pending,
+            }
+        })
+        .await;
     }
 }

@@ -1,0 +1,8 @@
+//! The binaries as a user runs them, on this machine. They need root.
+
+mod demo;
+mod errors;
+mod http;
+mod kernel_objects;
+mod odd_names;
+mod profile;
