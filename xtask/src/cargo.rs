@@ -2,8 +2,9 @@
 
 use std::env;
 use std::path::PathBuf;
+use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xshell::{Cmd, Shell};
 
@@ -50,14 +51,17 @@ pub fn build_release(sh: &Shell) -> Result<PathBuf> {
 /// Those binaries are two directories above it.
 pub fn build_suite(sh: &Shell, suite: &str) -> Result<PathBuf> {
     setup::run(sh)?;
-    let build = command(sh, "build")
+    suite_built_by(command(sh, "build"), suite)
+}
+
+/// The same, for a `cargo build` with options of its own.
+pub fn suite_built_by(build: Cmd, suite: &str) -> Result<PathBuf> {
+    let build = build
         .args(["--locked", "--workspace", "--bins", "--test", suite])
         .arg("--message-format=json-render-diagnostics");
     // Unlike `read`, this lets the compiler's progress through.
-    let output = std::process::Command::from(build)
-        .stderr(std::process::Stdio::inherit())
-        .output()?;
-    anyhow::ensure!(output.status.success(), "cannot build the suite {suite}");
+    let output = Command::from(build).stderr(Stdio::inherit()).output()?;
+    ensure!(output.status.success(), "cannot build the suite {suite}");
     serde_json::Deserializer::from_slice(&output.stdout)
         .into_iter::<Value>()
         .flatten()

@@ -9,8 +9,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
+use super::Arguments;
+use super::architecture::Architecture;
 use super::plan::Boot;
-use crate::{host, rootfs};
+use crate::host;
 
 const TIMED_OUT: Option<i32> = Some(124);
 
@@ -21,19 +23,17 @@ pub struct Outcome {
 }
 
 /// Packs busybox, the debug binaries, the suite and each boot's list of tests.
-pub fn write_initramfs(sh: &Shell, suite: &Path, boots: &[Boot], archive: &Path) -> Result<()> {
+pub fn write_initramfs(
+    sh: &Shell,
+    architecture: Architecture,
+    suite: &Path,
+    boots: &[Boot],
+    archive: &Path,
+) -> Result<()> {
+    host::install(sh, &[("cpio", "cpio")])?;
     let root = tempfile::tempdir()?;
     let root = root.path();
-    let binaries = suite
-        .ancestors()
-        .nth(2)
-        .context("the suite is in no build")?;
-    for name in ["pipe-agent", "pipe-load"] {
-        rootfs::add_program(sh, &binaries.join(name), root, &format!("/bin/{name}"))?;
-    }
-    rootfs::add_program(sh, suite, root, "/bin/suite")?;
-    let busybox = host::find("busybox").context("busybox is missing")?;
-    rootfs::add_program(sh, &busybox, root, "/bin/busybox")?;
+    architecture.provide(sh, suite, root)?;
 
     let _inside = sh.push_dir(root);
     sh.write_file("init", include_str!("init.sh"))?;
@@ -58,20 +58,24 @@ pub fn run(
     kernel: &Path,
     initramfs: &Path,
     log: &Path,
-    timeout: Duration,
+    arguments: &Arguments,
 ) -> Result<Outcome> {
     let Boot { name, cell, .. } = boot;
+    let Arguments { arch, timeout, .. } = arguments;
     let command_line = format!(
-        "console=ttyS0 quiet panic=-1 mitigations=off CGROUP={} PIPE_HOOKS={} TESTS=/tests/{name}",
-        cell.cgroup, cell.hooks
+        "console={} quiet panic=-1 mitigations=off CGROUP={} PIPE_HOOKS={} TESTS=/tests/{name}",
+        arch.console(),
+        cell.cgroup,
+        cell.hooks
     );
     let console = File::create(log)?;
     let start = Instant::now();
     let status = Command::new("timeout")
         .args(["--foreground", &timeout.as_secs().max(1).to_string()])
+        .args(arch.qemu())
         // With a host thread for each CPU, guests crash while the kernel patches its own code.
-        .args(["qemu-system-x86_64", "-accel", "tcg,thread=single"])
-        .args(["-cpu", "max", "-smp", "2", "-m", "1024", "-no-reboot"])
+        .args(["-accel", "tcg,thread=single"])
+        .args(["-smp", "2", "-m", "1024", "-no-reboot"])
         .args(["-nodefaults", "-display", "none", "-serial", "stdio"])
         .args(["-append", &command_line, "-kernel"])
         .arg(kernel)

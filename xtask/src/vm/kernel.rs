@@ -7,9 +7,8 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
+use super::architecture::Architecture;
 use crate::debian::Archive;
-
-const FLAVOR: &str = "-cloud-amd64";
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Kernel {
@@ -32,12 +31,14 @@ impl fmt::Display for Kernel {
 
 impl Kernel {
     /// Its bootable image, downloaded on first use.
-    pub fn image(self, sh: &Shell) -> Result<PathBuf> {
+    pub fn image(self, sh: &Shell, architecture: Architecture) -> Result<PathBuf> {
+        let architecture = architecture.to_string();
+        let flavor = format!("-cloud-{architecture}");
         let dir = pipe_build::cache_dir().join("kernels");
-        let image = dir.join(format!("{self}{FLAVOR}"));
+        let image = dir.join(format!("{self}{flavor}"));
         if !image.exists() {
-            let archive = Archive::open(sh, self.suites(), "amd64")?;
-            let package = self.latest_package(&archive)?;
+            let archive = Archive::open(sh, self.suites(), &architecture)?;
+            let package = self.latest_package(&archive, &flavor)?;
             eprintln!("fetching {package}");
             let unpacked = tempfile::tempdir_in(sh.create_dir(&dir)?)?;
             let unpacked = unpacked.path();
@@ -58,7 +59,7 @@ impl Kernel {
         }
     }
 
-    fn latest_package(self, archive: &Archive) -> Result<String> {
+    fn latest_package(self, archive: &Archive, flavor: &str) -> Result<String> {
         // From 6.19 the image is in a package apart from the modules.
         let prefix = match self {
             Self::Newest => "linux-binary-".to_owned(),
@@ -71,8 +72,8 @@ impl Kernel {
         };
         let names = archive.names_starting_with(&prefix)?.into_iter();
         names
-            .filter(|name| name.ends_with(FLAVOR) && !name.contains("unsigned"))
+            .filter(|name| name.ends_with(flavor) && !name.contains("unsigned"))
             .max_by_key(numbers)
-            .with_context(|| format!("Debian's {:?} has no {prefix}*{FLAVOR}", self.suites()))
+            .with_context(|| format!("Debian's {:?} has no {prefix}*{flavor}", self.suites()))
     }
 }

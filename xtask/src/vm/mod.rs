@@ -1,5 +1,6 @@
 //! The `kernel` suite on other kernels, cgroup versions and hook modes, in QEMU.
 
+mod architecture;
 mod guest;
 mod kernel;
 mod plan;
@@ -12,10 +13,11 @@ use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 use xshell::{Shell, cmd};
 
+use self::architecture::Architecture;
 use self::guest::Outcome;
 use self::kernel::Kernel;
 use self::plan::{Boot, CGROUPS, HOOKS};
-use crate::{cargo, host, image};
+use crate::{cargo, image};
 
 /// The module of the tests that would disturb a real machine, or that need what it may refuse.
 pub const GUEST_ONLY: &str = "guest::";
@@ -28,6 +30,9 @@ pub struct Arguments {
     cgroup: Vec<String>,
     #[arg(long, value_delimiter = ',', value_parser = HOOKS, default_values = HOOKS)]
     hooks: Vec<String>,
+    /// arm64 compiles everything once more
+    #[arg(long, default_value = "amd64")]
+    arch: Architecture,
     /// Only the tests whose names contain this, from the whole suite
     #[arg(long)]
     filter: Option<String>,
@@ -48,14 +53,8 @@ pub struct Arguments {
 pub fn run(sh: &Shell, arguments: &Arguments) -> Result<()> {
     ensure!(
         image::architecture() == "amd64",
-        "the guests run this machine's binaries on amd64 kernels; use an amd64 machine"
+        "the guests can be prepared only on an amd64 machine"
     );
-    let needs = [
-        ("qemu-system-x86_64", "qemu-system-x86"),
-        ("busybox", "busybox-static"),
-        ("cpio", "cpio"),
-    ];
-    host::install(sh, &needs)?;
     let suite = cargo::build_suite(sh, "kernel")?;
     let list = cmd!(sh, "{suite} --list").read()?;
     let tests: Vec<_> = list
@@ -65,10 +64,12 @@ pub fn run(sh: &Shell, arguments: &Arguments) -> Result<()> {
     let boots = plan::boots(arguments, &tests);
     ensure!(!boots.is_empty(), "no test of the kernel suite matches");
 
-    let kernels = boots.iter().map(|boot| boot.cell.kernel.image(sh));
+    let kernels = boots
+        .iter()
+        .map(|boot| boot.cell.kernel.image(sh, arguments.arch));
     let kernels = kernels.collect::<Result<Vec<_>>>()?;
     let initramfs = tempfile::NamedTempFile::new()?;
-    guest::write_initramfs(sh, &suite, &boots, initramfs.path())?;
+    guest::write_initramfs(sh, arguments.arch, &suite, &boots, initramfs.path())?;
     let logs = sh.create_dir(cargo::target_dir(sh)?.join("vm"))?;
     eprintln!(
         "booting {} guests; their consoles go to {}",
@@ -84,8 +85,7 @@ pub fn run(sh: &Shell, arguments: &Arguments) -> Result<()> {
             scope.spawn(|| {
                 while let Some(((boot, kernel), slot)) = next() {
                     let log = logs.join(format!("{}.log", boot.name));
-                    let outcome =
-                        guest::run(boot, kernel, initramfs.path(), &log, *arguments.timeout);
+                    let outcome = guest::run(boot, kernel, initramfs.path(), &log, arguments);
                     if let Ok(outcome) = &outcome {
                         eprintln!(
                             "{}: {} in {:.0?}",

@@ -37,7 +37,8 @@ pub fn boots<'a>(arguments: &'a Arguments, tests: &[&'a str]) -> Vec<Boot<'a>> {
     let (matrix, rest): (Vec<_>, Vec<_>) = chosen.partition(|t| t.starts_with(IN_EVERY_CELL));
     let (guest_only, rest): (Vec<_>, Vec<_>) = rest.iter().partition(|t| t.starts_with(GUEST_ONLY));
 
-    let cells = cells(arguments);
+    let mut cells = cells(arguments);
+    cells.retain(|cell| arguments.arch.grants(cell.kernel, cell.hooks));
     let mut boots = Vec::new();
     for (index, &cell) in cells.iter().enumerate() {
         let mut boot = |suffix: &str, tests: &[&'a str]| {
@@ -47,7 +48,8 @@ pub fn boots<'a>(arguments: &'a Arguments, tests: &[&'a str]) -> Vec<Boot<'a>> {
                 hooks,
             } = cell;
             boots.push(Boot {
-                name: format!("{kernel}-{cgroup}-{hooks}{suffix}").replace("::", "-"),
+                name: format!("{kernel}-{}-{cgroup}-{hooks}{suffix}", arguments.arch)
+                    .replace("::", "-"),
                 cell,
                 tests: tests.to_vec(),
             });
