@@ -6,3 +6,5 @@ mod http;
 mod kernel_objects;
 mod odd_names;
 mod profile;
+mod steady_counters;
+mod survival;
