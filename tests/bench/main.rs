@@ -1,6 +1,7 @@
 //! Benchmarks of the built binaries. `cargo xtask bench` builds them for release and runs this.
 
 mod agent;
+mod switch;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
@@ -14,6 +15,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Benchmark {
+    /// The cost added to a context switch, beside an empty hook and runqlat
+    Switch(switch::Arguments),
     /// The agent's CPU, memory, scrape time and series on a node full of containers
     Agent(agent::Arguments),
 }
@@ -21,6 +24,7 @@ enum Benchmark {
 impl Benchmark {
     fn run(self) -> Result<()> {
         match self {
+            Self::Switch(arguments) => switch::run(&arguments),
             Self::Agent(arguments) => agent::run(&arguments),
         }
     }

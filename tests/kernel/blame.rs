@@ -107,7 +107,9 @@ fn a_moved_victim_blames_each_cpu_for_its_time_there() {
     });
 
     let blame = hogs.each_ref().map(|hog| report.row(&victim).blame(hog));
-    assert_shares("a moved victim", &blame, &waited_on, 10.0);
+    // Other processes may have had more of one CPU than of the other.
+    let truth = [0, 1].map(|cpu| waited_on[cpu] * loads[cpu].schedstat().cpu.as_secs_f64());
+    assert_shares("a moved victim", &blame, &truth, 10.0);
 }
 
 #[test]

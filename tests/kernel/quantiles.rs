@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pipe_tests::{Load, Row};
+use pipe_tests::{Load, Plan, Row};
 
 use crate::scene::{ms, profile, stage};
 
@@ -29,24 +29,35 @@ fn assert_quantiles(what: &str, row: Row, load: &Load) {
     }
 }
 
-#[test]
-fn of_waits_that_the_kernel_counts() {
+/// A thread that never sleeps sees each of its waits by itself.
+fn beside(what: &str, neighbors: &[Plan]) {
     let stage = stage();
-    let sleeper = stage.child("sleeper");
-    let load = Load::sleeper(Duration::from_micros(500))
+    let watcher = stage.child("watcher");
+    let load = Load::sleeper(Duration::ZERO)
         .on_cpus(&[0])
-        .parked_in(&sleeper);
-    assert_quantiles("short waits", profile(&[&load]).row(&sleeper), &load);
+        .parked_in(&watcher);
+    let place = |(index, plan): (usize, &Plan)| {
+        plan.clone()
+            .on_cpus(&[0])
+            .parked_in(&stage.child(index.to_string()))
+    };
+    let others: Vec<_> = neighbors.iter().enumerate().map(place).collect();
+    let report = profile(&others.iter().chain([&load]).collect::<Vec<_>>());
+    assert_quantiles(what, report.row(&watcher), &load);
 }
 
 #[test]
-fn of_waits_on_both_sides_of_the_event_threshold() {
-    let stage = stage();
-    let (sleeper, hogs) = (stage.child("sleeper").with_weight(3), stage.child("hogs"));
-    let load = Load::sleeper(ms(1)).on_cpus(&[0]).parked_in(&sleeper);
-    let hog = Load::duty_cycle(ms(3), ms(1))
-        .threads(2)
-        .on_cpus(&[0])
-        .parked_in(&hogs);
-    assert_quantiles("mixed waits", profile(&[&load, &hog]).row(&sleeper), &load);
+fn of_short_waits_that_the_kernel_counts() {
+    beside(
+        "short waits",
+        &[Load::bursty(1, Duration::from_micros(200), ms(3))],
+    );
+}
+
+#[test]
+fn of_long_waits_that_come_as_events() {
+    beside(
+        "long waits",
+        &[Load::spin(1), Load::bursty(2, ms(4), ms(20))],
+    );
 }

@@ -84,6 +84,20 @@ pub fn assert_throttled_as(what: &str, row: Row, kernel: Duration) {
     );
 }
 
+/// A thread reports its counters just before it exits, and may wait once more after that. So they
+/// are a floor.
+#[track_caller]
+pub fn assert_counts_short_lived(row: Row, load: &Load) {
+    assert!(load.ended_threads() > 80);
+    let (measured, reported) = (schedstat(row), load.schedstat());
+    println!("measured: exited threads: {measured:?} against at least {reported:?}");
+    assert!(
+        measured.wait >= reported.wait.mul_f64(0.99) && measured.count * 100 >= reported.count * 99
+    );
+    assert!(measured.wait <= reported.wait.mul_f64(1.5));
+    assert!(row.number("wait.max_seconds") < RUN.as_secs_f64());
+}
+
 /// Moves loads from one CPU to the other and back, in opposite phases, for [`RUN`].
 pub fn shuffle(loads: &[&Load], every: Duration) {
     let start = std::time::Instant::now();

@@ -5,7 +5,9 @@ use std::time::Instant;
 
 use pipe_tests::{Load, Profile, assert_within};
 
-use crate::scene::{RUN, assert_adds_up, ms, profile, profile_during, schedstat, stage};
+use crate::scene::{
+    RUN, assert_adds_up, assert_counts_short_lived, ms, profile, profile_during, schedstat, stage,
+};
 
 #[test]
 fn pinned_hogs() {
@@ -28,15 +30,7 @@ fn threads_that_have_exited_still_count() {
     let load = Load::short_lived(ms(1)).threads(6).parked_in(&cgroup);
     let report = profile(&[&load]);
 
-    assert!(load.ended_threads() > 100);
-    let row = report.row(&cgroup);
-    assert_within(
-        0.02,
-        "exited threads",
-        row.number("wait.seconds"),
-        load.schedstat().wait.as_secs_f64(),
-    );
-    assert!(row.number("wait.max_seconds") < RUN.as_secs_f64());
+    assert_counts_short_lived(report.row(&cgroup), &load);
 }
 
 /// From 6.12, a thread that has had more than its share stays on the queue when it falls asleep.

@@ -36,7 +36,7 @@ enum Mode {
     Spin,
     /// Use BUSY of CPU time, sleep, and repeat
     DutyCycle { busy: Span, asleep: Span },
-    /// Nap over and over, and print the thread's schedstat after each nap
+    /// Nap over and over, and print the thread's schedstat after each wait
     Sleeper { nap: Span },
     /// Keep starting threads that use WORK of CPU time and print their schedstat
     ShortLived { work: Span },
@@ -105,8 +105,14 @@ fn run(mode: &Mode, threads: usize, started: Instant) -> Result<()> {
         },
         Mode::Sleeper { nap } => {
             let schedstat = File::open("/proc/thread-self/schedstat")?;
+            let mut reported = String::new();
             loop {
-                report("woke", &schedstat)?;
+                let counters = read(&schedstat)?;
+                let waits = counters.split_once(' ').unwrap_or_default().1;
+                if waits != reported {
+                    report("woke", &counters)?;
+                    waits.clone_into(&mut reported);
+                }
                 thread::sleep(*nap);
             }
         }
@@ -114,7 +120,7 @@ fn run(mode: &Mode, threads: usize, started: Instant) -> Result<()> {
             let live = move || {
                 let schedstat = File::open("/proc/thread-self/schedstat")?;
                 burn(*work);
-                report("exit", &schedstat)
+                report("exit", &read(&schedstat)?)
             };
             let batch: Vec<_> = (0..threads).map(|_| thread::spawn(live)).collect();
             for thread in batch {
@@ -152,12 +158,16 @@ fn burn(cpu: Duration) {
     while start.elapsed() < cpu {}
 }
 
-/// Writes past `Stdout`'s lock, on which a thread could sleep.
-fn report(event: &str, schedstat: &File) -> Result<()> {
+fn read(schedstat: &File) -> Result<String> {
     let mut buffer = [0; 64];
     let length = schedstat.read_at(&mut buffer, 0)?;
+    Ok(str::from_utf8(&buffer[..length])?.to_owned())
+}
+
+/// Writes past `Stdout`'s lock, on which a thread could sleep.
+fn report(event: &str, counters: &str) -> Result<()> {
     let id = rustix::thread::gettid().as_raw_nonzero();
-    let line = format!("{event} {id} {}", str::from_utf8(&buffer[..length])?);
+    let line = format!("{event} {id} {counters}");
     rustix::io::write(io::stdout(), line.as_bytes())?;
     Ok(())
 }

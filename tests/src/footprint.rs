@@ -24,12 +24,7 @@ impl Footprint {
         let own = regions.iter().filter(|region| !is_map(&region.pathname));
         let resident: u64 = own.map(|region| region.extension.map["Rss"]).sum();
 
-        let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo"));
-        let bytes_by_id: BTreeMap<_, _> = descriptors
-            .expect("cannot list the process's descriptors")
-            .filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok())
-            .filter_map(|info| Some((field(&info, "map_id:")?, field(&info, "memlock:")?)))
-            .collect();
+        let bytes_by_id = descriptors(pid, "map_id:", "memlock:");
         Self {
             resident: resident as f64 / MIB,
             maps: bytes_by_id.values().sum::<u64>() as f64 / MIB,
@@ -39,6 +34,15 @@ impl Footprint {
     pub fn total(self) -> f64 {
         self.resident + self.maps
     }
+}
+
+/// One number by another, from those of a process's descriptors whose `fdinfo` has both.
+pub fn descriptors(pid: u32, key: &str, value: &str) -> BTreeMap<u64, u64> {
+    fs::read_dir(format!("/proc/{pid}/fdinfo"))
+        .expect("cannot list the process's descriptors")
+        .filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok())
+        .filter_map(|info| Some((field(&info, key)?, field(&info, value)?)))
+        .collect()
 }
 
 fn field(info: &str, name: &str) -> Option<u64> {

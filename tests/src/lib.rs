@@ -33,7 +33,7 @@ mod storm;
 
 pub use cgroup::{Cgroup, CpuStat, Hierarchy};
 pub use check::{assert_within, wait_for, wait_until};
-pub use footprint::Footprint;
+pub use footprint::{Footprint, descriptors};
 pub use kubelet::{Container, Kubelet, Pod};
 pub use ledger::Ledger;
 pub use load::{Load, Plan, Thread};

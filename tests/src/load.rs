@@ -146,14 +146,28 @@ impl Load {
 
     /// Two parked processes, `ping` and `pong`, that pass a byte to and fro. Start both.
     pub fn ping_pong(ping: &Cgroup, pong: &Cgroup, cpus: &[usize]) -> [Self; 2] {
-        let pipe = || io::pipe().expect("cannot create a pipe");
-        let ((from_pong, mut to_ping), (from_ping, to_pong)) = (pipe(), pipe());
-        io::Write::write_all(&mut to_ping, b".").expect("cannot serve the byte");
-        let relay = |name| Plan::new("relay", &[]).named(name).on_cpus(cpus);
-        [
-            relay("ping").connected(ping, from_pong.into(), Some(to_pong.into())),
-            relay("pong").connected(pong, from_ping.into(), Some(to_ping.into())),
-        ]
+        let mut pair = Self::ring(&[ping.clone(), pong.clone()], cpus).into_iter();
+        [(); 2].map(|()| pair.next().expect("a ring of two"))
+    }
+
+    /// A parked process in each cgroup, `ping` and `pong` by turns, that pass a byte round.
+    pub fn ring(cgroups: &[Cgroup], cpus: &[usize]) -> Vec<Self> {
+        let pipes = cgroups
+            .iter()
+            .map(|_| io::pipe().expect("cannot create a pipe"));
+        let (inputs, mut outputs): (Vec<_>, Vec<_>) = pipes.unzip();
+        io::Write::write_all(&mut outputs[0], b".").expect("cannot serve the byte");
+        outputs.rotate_left(1);
+        let names = ["ping", "pong"].into_iter().cycle();
+        let members = cgroups
+            .iter()
+            .zip(names)
+            .zip(inputs.into_iter().zip(outputs));
+        let relay = |((cgroup, name), (input, output))| {
+            let plan = Plan::new("relay", &[]).named(name).on_cpus(cpus);
+            plan.connected(cgroup, Stdio::from(input), Some(Stdio::from(output)))
+        };
+        members.map(relay).collect()
     }
 
     pub fn pid(&self) -> u32 {

@@ -92,13 +92,12 @@ fn arrive(cpu: Cpu, task: Task, id: u32, queue: Queue, now: u64) -> Option<Slot>
     } else {
         now.wrapping_sub(queued_at)
     };
-    let (mut from, mut elsewhere) = (now.wrapping_sub(on_this_cpu), 0);
+    let (mut from, mut elsewhere, mut missed) = (now.wrapping_sub(on_this_cpu), 0, 0);
     if !thread.is_unchanged(run_delay) {
         let earlier = thread.recall(task, now);
-        from = from.saturating_sub(earlier.unsettled);
-        elsewhere = earlier.settled;
+        (elsewhere, missed) = (earlier.settled, earlier.unsettled);
         if earlier.migrated_asleep {
-            from = now;
+            (from, missed) = (now, 0);
             if cpu.holder() != IDLE {
                 cpu.lose(Loss::WakeTime);
             }
@@ -108,7 +107,10 @@ fn arrive(cpu: Cpu, task: Task, id: u32, queue: Queue, now: u64) -> Option<Slot>
     let from = from.max(cpu.origin.get()).min(now);
 
     if episodes::is_news(cell, queue) {
-        episodes::observe(cpu, cell, queue, now, now - from);
+        episodes::observe(cpu, cell, queue, now, now - from + missed);
+    }
+    if missed != 0 {
+        count_missed_wait(cpu, task, cell, missed, core::mem::take(&mut elsewhere));
     }
     // A thread preempted on its way to sleep has no clock, and the kernel counts no wait either.
     if queued_at != 0 {
@@ -136,6 +138,30 @@ fn end_wait(stay: &Stay, duration: u64) {
     {
         return;
     }
+    count_in_bucket(stay, duration);
+}
+
+/// A kernel may skip a tracing program. The wait that ended unseen is still in the thread's own
+/// counters, with the time at which it ended.
+#[inline(always)]
+fn count_missed_wait(cpu: Cpu, task: Task, cell: &Cell, length: u64, elsewhere: u64) {
+    let to = task.last_ran_at().min(cpu.clock.get());
+    let from = to.saturating_sub(length).max(cpu.origin.get());
+    if from < to {
+        let stay = Stay {
+            cpu,
+            task,
+            cell,
+            from,
+            to,
+        };
+        stay.count();
+        count_in_bucket(&stay, to - from + elsewhere);
+    }
+}
+
+#[inline(always)]
+fn count_in_bucket(stay: &Stay, duration: u64) {
     let bucket = bucket::of(duration) as u32;
     counters::add(
         stay.cpu,

@@ -2,9 +2,11 @@
 
 use std::fs;
 
-use pipe_tests::{Load, Schedstat, assert_within};
+use pipe_tests::{Load, Schedstat};
 
-use crate::scene::{RUN, ms, profile, profile_during, schedstat, shuffle, stage};
+use crate::scene::{
+    assert_counts_short_lived, ms, profile, profile_during, schedstat, shuffle, stage,
+};
 
 #[test]
 fn never_mix_up_two_threads() {
@@ -24,13 +26,5 @@ fn never_mix_up_two_threads() {
     let reusing = stage.child("reusing");
     let load = Load::short_lived(ms(2)).threads(6).parked_in(&reusing);
     let report = profile(&[&load]);
-    assert!(load.ended_threads() > 80);
-    let row = report.row(&reusing);
-    assert_within(
-        0.02,
-        "reused ids",
-        row.number("wait.seconds"),
-        load.schedstat().wait.as_secs_f64(),
-    );
-    assert!(row.number("wait.max_seconds") < RUN.as_secs_f64() / 2.0);
+    assert_counts_short_lived(report.row(&reusing), &load);
 }

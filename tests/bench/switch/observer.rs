@@ -1,0 +1,77 @@
+//! The programs that take turns on the scheduler.
+
+use std::process::{self, Command};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use aya::programs::BtfTracePoint;
+use aya::{Btf, Ebpf};
+use pipe_tests::{Background, Server, binary, descriptors, free_port, wait_until};
+
+#[derive(Clone, Copy)]
+pub enum Observer {
+    Nothing,
+    EmptyHook,
+    Runqlat,
+    Pipe,
+}
+
+/// Detaches when dropped.
+pub enum Attached {
+    Here(#[expect(dead_code, reason = "held until dropped")] Option<Ebpf>),
+    In(Background),
+}
+
+impl Observer {
+    pub const ALL: [Self; 4] = [Self::Nothing, Self::EmptyHook, Self::Runqlat, Self::Pipe];
+
+    pub fn name(self) -> &'static str {
+        ["nothing", "empty hook", "runqlat", "Pipe"][self as usize]
+    }
+
+    pub fn attach(self) -> Result<Attached> {
+        Ok(match self {
+            Self::Nothing => Attached::Here(None),
+            Self::EmptyHook => Attached::Here(Some(empty_hook()?)),
+            Self::Runqlat => {
+                let mut runqlat = Background::spawn(&mut Command::new("runqlat"));
+                wait_until("runqlat's three hooks", || {
+                    runqlat.assert_running();
+                    descriptors(runqlat.pid(), "link_id:", "prog_id:").len() >= 3
+                });
+                Attached::In(runqlat)
+            }
+            Self::Pipe => {
+                Attached::In(Server::start(&[&format!("--stream-port={}", free_port())]).process)
+            }
+        })
+    }
+}
+
+impl Attached {
+    /// Summed over its programs, while the kernel has been timing them.
+    pub fn run_time(&self) -> Duration {
+        let pid = match self {
+            Self::Here(_) => process::id(),
+            Self::In(process) => process.pid(),
+        };
+        let by_program = descriptors(pid, "prog_id:", "run_time_ns:");
+        Duration::from_nanos(by_program.values().sum())
+    }
+}
+
+fn empty_hook() -> Result<Ebpf> {
+    let target = binary("pipe-agent")
+        .ancestors()
+        .nth(2)
+        .context("no target folder")?
+        .join("ebpf");
+    let mut ebpf = Ebpf::load_file(pipe_build::object_path(&target).with_file_name("empty-hook"))?;
+    let program: &mut BtfTracePoint = ebpf
+        .program_mut("empty_hook")
+        .context("no empty hook")?
+        .try_into()?;
+    program.load("sched_switch", &Btf::from_sys_fs()?)?;
+    program.attach()?;
+    Ok(ebpf)
+}
