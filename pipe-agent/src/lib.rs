@@ -1,5 +1,6 @@
 //! Pipe's two programs. Their command lines are the interface; nothing else is exported.
 
+mod action;
 mod analysis;
 mod command;
 #[cfg(feature = "kernel")]

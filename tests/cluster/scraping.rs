@@ -70,7 +70,7 @@ fn series_keep_their_own_names_and_feed_every_panel() -> Result<()> {
             let prometheus = prometheus?;
             labels_are_of_the_measured(&prometheus, &service)?;
             prometheus.wait_for(r#"container:pipe_wait_ratio:rate5m{workload="cart"} > 0.5"#)?;
-            for name in ["workload", "node"] {
+            for name in ["workload", "node", "fleet"] {
                 let dashboard = read(&deploy(&format!("chart/dashboards/{name}.json")))?;
                 retry(PATIENCE, || has_data(&dashboard, &prometheus, kind))
                     .with_context(|| format!("the {name} dashboard, with {kind:?} histograms"))?;

@@ -5,4 +5,5 @@ pub mod agent;
 pub mod kubectl;
 mod progress;
 mod run;
+mod stop;
 mod view;

@@ -3,6 +3,7 @@
 pub mod cause;
 #[cfg(feature = "kernel")]
 pub mod checkup;
+pub mod cluster;
 pub mod container;
 pub mod counts;
 pub mod filter;
@@ -11,7 +12,10 @@ pub mod histogram;
 pub mod identity;
 pub mod metrics;
 pub mod node;
+mod owner;
+pub mod plan;
 pub mod quantity;
 pub mod report;
 pub mod sample;
 pub mod snapshot;
+pub mod usage;

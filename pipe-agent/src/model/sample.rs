@@ -81,7 +81,7 @@ pub struct WaitedFor {
 
 impl WaitedFor {
     pub fn total(&self) -> Duration {
-        self.throttle + self.wakeup + self.holders.iter().map(|&(_, held)| held).sum()
+        self.throttle + self.wakeup + self.holders.iter().map(|&(_, held)| held).sum::<Duration>()
     }
 }
 

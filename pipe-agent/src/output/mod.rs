@@ -2,8 +2,11 @@
 
 #[cfg(feature = "kernel")]
 pub mod checkup;
+pub mod fleet;
 pub mod json;
+pub mod plan;
 pub mod prometheus;
+pub mod sizing;
 pub mod table;
 pub mod text;
 

@@ -4,6 +4,7 @@
 pub mod cgroup;
 #[cfg(feature = "kernel")]
 pub mod checkup;
+pub mod fleet;
 #[cfg(feature = "kernel")]
 pub mod kernel;
 #[cfg(feature = "kernel")]

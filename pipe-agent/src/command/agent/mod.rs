@@ -5,7 +5,6 @@ mod demo;
 mod doctor;
 mod profile;
 mod serve;
-mod stop;
 
 use std::process::ExitCode;
 

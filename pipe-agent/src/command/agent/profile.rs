@@ -10,9 +10,9 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, Command};
 
 use super::attach::Attach;
-use super::stop::Stop;
 use crate::analysis::report::report;
 use crate::command::progress::{Progress, parse_length};
+use crate::command::stop::Stop;
 use crate::command::view::{Format, View};
 use crate::engine::Window;
 use crate::model::sample::Sample;

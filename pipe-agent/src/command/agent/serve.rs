@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use anyhow::anyhow;
 
 use super::attach::Attach;
-use super::stop::Stop;
+use crate::command::stop::Stop;
 use crate::http::{self, Exporter};
 use crate::source::live::Live;
 

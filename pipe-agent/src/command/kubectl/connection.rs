@@ -37,6 +37,13 @@ impl Connection {
         Client::try_from(config).context("cannot use the kubeconfig's settings")
     }
 
+    /// The flags that would send `kubectl` to the same cluster.
+    pub fn flags(&self) -> Vec<String> {
+        let file = (self.kubeconfig.iter()).map(|path| format!("--kubeconfig={}", path.display()));
+        let context = self.context.iter().map(|name| format!("--context={name}"));
+        file.chain(context).collect()
+    }
+
     async fn config(&self) -> anyhow::Result<Config> {
         let options = KubeConfigOptions {
             context: self.context.clone(),

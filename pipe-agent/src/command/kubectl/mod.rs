@@ -1,6 +1,10 @@
 //! `kubectl pipe`: the commands that run on an operator's machine.
 
+mod advise;
 mod connection;
+mod fleet;
+mod metrics;
+mod rebalance;
 
 use std::process::ExitCode;
 
@@ -19,25 +23,25 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Show how wide the band of the nodes' CPU utilization is
+    Fleet(fleet::Args),
+    /// Advise a CPU request and limit for each workload; changes nothing
+    Advise(advise::Args),
+    /// Plan moves off hot nodes; only --apply evicts
+    Rebalance(rebalance::Args),
+}
 
 /// Runs `kubectl-pipe`. The status is 0 when done, 1 on failure and 2 on wrong usage.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let outcome = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .map_err(anyhow::Error::from)
-        .and_then(|runtime| runtime.block_on(run(cli)));
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    super::run::run(false, run(cli))
 }
 
 async fn run(cli: Cli) -> anyhow::Result<()> {
-    match cli.command {}
+    match cli.command {
+        Command::Fleet(args) => fleet::run(args, &cli.connection).await,
+        Command::Advise(args) => advise::run(args, &cli.connection).await,
+        Command::Rebalance(args) => rebalance::run(args, &cli.connection).await,
+    }
 }

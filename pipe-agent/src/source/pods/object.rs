@@ -63,7 +63,11 @@ impl From<Wire> for PodObject {
         Self {
             pod: KnownPod {
                 name: PodName {
-                    workload: workload(&metadata),
+                    workload: Workload::of_pod(
+                        &metadata.owner_references,
+                        &metadata.labels,
+                        metadata.creation_timestamp.as_ref(),
+                    ),
                     namespace: metadata.namespace,
                     pod: metadata.name,
                     container: None,
@@ -96,34 +100,6 @@ fn container(spec: Container, status: Option<&Container>) -> KnownContainer {
         is_due: present.is_none_or(str::is_empty),
         name: spec.name,
     }
-}
-
-/// The agent may read only pods, so a Deployment or CronJob is told from the name that it gave
-/// to the pod's direct owner.
-fn workload(pod: &Metadata) -> Option<Workload> {
-    let owners = &pod.owner_references;
-    let owner = owners.iter().find(|owner| owner.controller == Some(true))?;
-    let (stem, suffix) = owner.name.rsplit_once('-').unwrap_or_default();
-    let is_suffix = |label| pod.labels.get(label).is_some_and(|hash| hash == suffix);
-    let (kind, name) = match owner.kind.as_str() {
-        "Node" => return None,
-        "ReplicaSet" if is_suffix("pod-template-hash") => ("Deployment", stem),
-        "ReplicaSet" if is_suffix("rollouts-pod-template-hash") => ("Rollout", stem),
-        "Job" if is_schedule_time(suffix, pod) => ("CronJob", stem),
-        kind => (kind, owner.name.as_str()),
-    };
-    Some(Workload {
-        name: name.to_owned(),
-        kind: kind.to_lowercase(),
-    })
-}
-
-/// A CronJob numbers a Job with the minute, since 1970, for which it was scheduled.
-fn is_schedule_time(suffix: &str, pod: &Metadata) -> bool {
-    const YEAR_MINUTES: u64 = 365 * 24 * 60;
-    let created = pod.creation_timestamp.as_ref();
-    (suffix.parse().ok().zip(created))
-        .is_some_and(|(minute, Time(at))| (at.as_second() / 60).abs_diff(minute) < YEAR_MINUTES)
 }
 
 #[derive(Default, Deserialize)]

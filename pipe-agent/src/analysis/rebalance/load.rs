@@ -1,0 +1,88 @@
+//! The sustained load of each pod and node, as they are placed now.
+//!
+//! An average over the window still holds pods that have left, and only a part of those that
+//! arrived. Taken as it is, it would have every run undo the same imbalance again.
+
+use std::collections::HashMap;
+use std::time::{Duration, SystemTime};
+
+use super::Observed;
+use crate::model::cluster::{Node, Pod, WorkloadId};
+use crate::model::usage::{NodeUsage, PodUsage};
+
+/// A pod seen for less than this is taken to use what the other replicas do.
+const SETTLING: Duration = Duration::from_mins(2);
+/// The share of the window for which a pod's use must be known before it is moved.
+const SUSTAINED: f64 = 0.5;
+
+pub struct Loads<'a> {
+    observed: &'a Observed<'a>,
+    /// The sum and the number of the measured replicas' loads.
+    replicas: HashMap<&'a WorkloadId, (f64, f64)>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Measured {
+    pub cores: f64,
+    pub is_sustained: bool,
+    pub delays_others: bool,
+}
+
+impl<'a> Loads<'a> {
+    pub fn new(observed: &'a Observed<'a>) -> Self {
+        let mut loads = Self {
+            observed,
+            replicas: HashMap::new(),
+        };
+        for pod in &observed.cluster.pods {
+            if let (Some(workload), Some(measured)) = (&pod.workload, loads.measured(pod)) {
+                let (sum, count) = loads.replicas.entry(workload).or_default();
+                (*sum, *count) = (*sum + measured.cores, *count + 1.0);
+            }
+        }
+        loads
+    }
+
+    pub fn measured(&self, pod: &Pod) -> Option<Measured> {
+        let (node, usage) = self.usage(pod)?;
+        let seen = node.coverage * usage.presence;
+        let is_sustained = seen >= SUSTAINED;
+        (is_sustained || self.observed.window.mul_f64(seen) >= SETTLING).then_some(Measured {
+            cores: usage.cores / seen,
+            is_sustained,
+            delays_others: usage.delays_others,
+        })
+    }
+
+    /// In percent: what the node does apart from pods, and what its present pods do.
+    pub fn utilization(&self, node: &Node, pods: &[&Pod]) -> Option<f64> {
+        let usage = self.observed.nodes.nodes.get(&node.name)?;
+        let in_window = self.observed.pods.get(&node.name).into_iter().flatten();
+        let in_window: f64 = in_window.map(|(_, pod)| pod.cores / usage.coverage).sum();
+        let staying = pods.iter().filter(|pod| !pod.is_terminating());
+        let now: f64 = staying.map(|pod| self.cores(pod)).sum();
+        let utilization = usage.utilization + 100.0 * (now - in_window) / node.cores;
+        (node.cores > 0.0).then_some(utilization.clamp(0.0, 100.0))
+    }
+
+    fn cores(&self, pod: &Pod) -> f64 {
+        if let Some(measured) = self.measured(pod) {
+            return measured.cores;
+        }
+        let age = (pod.created)
+            .and_then(|at| SystemTime::from(self.observed.now).duration_since(at).ok());
+        if self.usage(pod).is_none() && age > Some(self.observed.window) {
+            // It has no series under its name, so its use is in the node's own share.
+            return 0.0;
+        }
+        let replicas = pod.workload.as_ref().and_then(|id| self.replicas.get(id));
+        replicas.map_or(pod.requests.cores(), |(sum, count)| sum / count)
+    }
+
+    fn usage(&self, pod: &Pod) -> Option<(&NodeUsage, &PodUsage)> {
+        let node = pod.node.as_ref()?;
+        let name = (pod.namespace.clone(), pod.name.clone());
+        let usage = self.observed.pods.get(node)?.get(&name)?;
+        Some((self.observed.nodes.nodes.get(node)?, usage))
+    }
+}

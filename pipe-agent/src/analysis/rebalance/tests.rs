@@ -1,0 +1,368 @@
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use k8s_openapi::api::core::v1::Toleration;
+use k8s_openapi::jiff::SignedDuration;
+use kube::core::Selector;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::review::{Stale, review};
+use super::*;
+use crate::model::cluster::{
+    Budget, Controller, Mark, Node, Pod, Repulsion, Resources, WorkloadId,
+};
+use crate::model::plan::Plan;
+use crate::model::usage::{NodeUsage, PodUsage};
+
+const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
+const POLICY: Policy = Policy {
+    target_utilization: 70.0,
+    max_width: 15.0,
+    max_moves: 50,
+    max_moves_per_node: 3,
+    namespace: None,
+    node_selector: None,
+};
+
+/// Nodes of ten cores, so that a core is ten points.
+#[derive(Clone, Debug, Default)]
+struct World {
+    cluster: Cluster,
+    nodes: PoolUsage,
+    pods: PodUsages,
+    memory: Memory,
+}
+
+fn resources(millicores: i64, pods: i64) -> Resources {
+    Resources([("cpu".into(), millicores), ("pods".into(), pods * 1000)].into())
+}
+
+fn id(name: &str) -> WorkloadId {
+    WorkloadId {
+        namespace: "shop".into(),
+        kind: "deployment".into(),
+        name: name.into(),
+    }
+}
+
+fn app(name: &str) -> Selector {
+    Selector::from_iter([("app".to_owned(), name.to_owned())])
+}
+
+impl World {
+    /// Each node is this busy before it has any pod.
+    fn new(utilizations: &[f64]) -> Self {
+        let mut world = Self::default();
+        for (at, &utilization) in utilizations.iter().enumerate() {
+            world.cluster.nodes.push(Node {
+                name: format!("n{at}"),
+                in_service: true,
+                cores: 10.0,
+                allocatable: resources(10_000, 110),
+                ..Node::default()
+            });
+            let usage = NodeUsage {
+                utilization,
+                cores: 10.0,
+                coverage: 1.0,
+            };
+            world.nodes.nodes.insert(format!("n{at}"), usage);
+        }
+        world
+    }
+
+    /// A node at 90%, whose pod `p0` would even it out with another at 50%.
+    fn lopsided() -> Self {
+        let mut world = Self::new(&[70.0, 50.0]);
+        world.add("web", 0, 2.0, 1000);
+        world
+    }
+
+    fn add(&mut self, workload: &str, node: usize, cores: f64, request: i64) {
+        let (name, node) = (format!("p{}", self.cluster.pods.len()), format!("n{node}"));
+        let controller = Controller {
+            replicas: 2,
+            available: 2,
+            ..Controller::default()
+        };
+        self.cluster.controllers.insert(id(workload), controller);
+        self.cluster.pods.push(Pod {
+            namespace: "shop".into(),
+            name: name.clone(),
+            uid: name.clone(),
+            labels: [("app".into(), workload.into())].into(),
+            workload: Some(id(workload)),
+            node: Some(node.clone()),
+            ready: true,
+            requests: resources(request, 1),
+            ..Pod::default()
+        });
+        self.nodes.nodes.get_mut(&node).unwrap().utilization += 10.0 * cores;
+        let usage = PodUsage {
+            cores,
+            presence: 1.0,
+            delays_others: false,
+        };
+        (self.pods.entry(node).or_default()).insert(("shop".into(), name), usage);
+    }
+
+    fn budget(&mut self, workload: &str, allowed: u32) {
+        self.cluster.budgets.push(Budget {
+            namespace: "shop".into(),
+            selector: app(workload),
+            allowed,
+        });
+    }
+
+    fn pod(&mut self) -> &mut Pod {
+        &mut self.cluster.pods[0]
+    }
+
+    fn usage(&mut self, pod: &str) -> &mut PodUsage {
+        let on_first = self.pods.get_mut("n0").unwrap();
+        on_first.get_mut(&("shop".into(), pod.into())).unwrap()
+    }
+
+    fn controller(&mut self) -> &mut Controller {
+        self.cluster.controllers.get_mut(&id("web")).unwrap()
+    }
+
+    fn plan(&self, policy: Policy) -> Plan {
+        let observed = Observed {
+            cluster: &self.cluster,
+            nodes: &self.nodes,
+            pods: &self.pods,
+            memory: &self.memory,
+            window: Duration::from_mins(30),
+            now: NOW,
+        };
+        plan(&observed, policy)
+    }
+
+    fn moved(&self) -> Vec<String> {
+        let moves = self.plan(POLICY).moves.into_iter();
+        moves.map(|step| step.pod).collect()
+    }
+}
+
+type Change = fn(&mut World);
+
+fn taint(effect: &str) -> Taint {
+    Taint {
+        key: "gpu".into(),
+        effect: effect.into(),
+        ..Taint::default()
+    }
+}
+
+fn tolerate(world: &mut World, key: Option<&str>) {
+    world.pod().tolerations.push(Toleration {
+        key: key.map(String::from),
+        operator: Some("Exists".into()),
+        ..Toleration::default()
+    });
+}
+
+#[test]
+fn each_guard_keeps_the_pod_and_makes_an_earlier_plan_stale() {
+    let earlier = World::lopsided().plan(POLICY);
+    assert_eq!(
+        (earlier.moves.len(), earlier.predicted_width_points),
+        (1, 0.0)
+    );
+    let guards: [(&str, Change); 13] = [
+        ("no owner", |w| w.pod().workload = None),
+        ("terminating", |w| {
+            w.pod().marks.insert(Mark::Terminating);
+            w.add("other", 0, 0.0, 0);
+            w.nodes.nodes.get_mut("n0").unwrap().utilization = 99.0;
+        }),
+        ("other controller", |w| w.cluster.controllers.clear()),
+        ("single replica", |w| w.controller().replicas = 1),
+        ("rollout or scaling under way", |w| {
+            w.controller().rolling_out = true
+        }),
+        ("a replica is not ready", |w| w.controller().available = 1),
+        ("a replica is not ready", |w| w.pod().ready = false),
+        ("template names a node", |w| w.controller().pinned = true),
+        ("tolerates the steering taint", |w| tolerate(w, None)),
+        ("disruption budget", |w| w.budget("web", 0)),
+        ("two disruption budgets", |w| {
+            (0..2).for_each(|_| w.budget("web", 5))
+        }),
+        ("another pod's anti-affinity", |w| {
+            w.add("loner", 1, 0.0, 0);
+            let (everywhere, selector) = (false, app("web"));
+            w.cluster.pods[1].repels.push(Repulsion {
+                everywhere,
+                selector,
+            });
+        }),
+        ("an earlier move went wrong", |w| {
+            let until = NOW + SignedDuration::from_secs(1);
+            w.memory.resting.insert(id("web").to_string(), until);
+        }),
+    ];
+    for (reason, change) in guards {
+        let mut world = World::lopsided();
+        change(&mut world);
+        let plan = world.plan(POLICY);
+        assert!(plan.moves.is_empty(), "{reason}");
+        assert_eq!(plan.staying, BTreeMap::from([(reason.to_owned(), 1)]));
+        assert!(
+            review(&earlier, &world.cluster, &world.memory, NOW).is_err(),
+            "{reason}"
+        );
+    }
+}
+
+#[test]
+fn nothing_moves_unless_it_fits_on_a_cooler_node() {
+    let obstacles: [Change; 11] = [
+        |w| w.cluster.nodes[0].in_service = false,
+        |w| w.cluster.nodes[1].in_service = false,
+        |w| w.cluster.nodes[1].taints.push(taint("NoSchedule")),
+        |w| w.cluster.nodes[1].taints.push(taint("PreferNoSchedule")),
+        |w| w.cluster.nodes[1].allocatable = resources(10_000, 0),
+        |w| w.add("hoarder", 1, 0.0, 9001),
+        |w| {
+            w.pod()
+                .requests
+                .0
+                .extend([("example.com/gpu".into(), 1000)])
+        },
+        |w| w.pod().node_selector.extend([("zone".into(), "a".into())]),
+        |w| w.nodes.nodes.retain(|name, _| name != "n1"),
+        |w| w.nodes.nodes.get_mut("n1").unwrap().utilization = 70.0,
+        |w| w.usage("p0").presence = 0.4,
+    ];
+    for (at, obstacle) in obstacles.into_iter().enumerate() {
+        let mut world = World::lopsided();
+        obstacle(&mut world);
+        assert!(world.moved().is_empty(), "obstacle {at}");
+    }
+
+    let mut world = World::lopsided();
+    world.cluster.nodes[1].taints = vec![taint("NoSchedule"), steering_taint()];
+    tolerate(&mut world, Some("gpu"));
+    world.add("hoarder", 1, 0.0, 9000);
+    world.memory.resting.insert(id("web").to_string(), NOW);
+    assert_eq!(world.moved(), ["p0"]);
+}
+
+#[test]
+fn it_prefers_a_pod_that_exceeds_its_request_and_delays_others() {
+    let mut world = World::new(&[30.0, 50.0]);
+    for (workload, request) in [("modest", 3000), ("greedy", 1000), ("noisy", 1000)] {
+        world.add(workload, 0, 2.0, request);
+    }
+    assert_eq!(world.moved(), ["p1"]);
+    world.usage("p2").delays_others = true;
+    assert_eq!(world.moved(), ["p2"]);
+}
+
+#[test]
+fn a_pool_with_room_to_spare_is_left_alone() {
+    let mut world = World::new(&[25.0, 5.0]);
+    world.add("web", 0, 2.0, 1000);
+    assert!(world.moved().is_empty());
+}
+
+#[test]
+fn a_lone_burning_node_is_relieved_although_the_width_hides_it() {
+    let mut world = World::new(&[65.0; 40]);
+    (0..6).for_each(|_| world.add("web", 0, 0.5, 100));
+    let plan = world.plan(POLICY);
+    assert_eq!((plan.width_points, plan.moves.len()), (0.0, 3));
+}
+
+#[test]
+fn a_window_that_still_holds_a_move_does_not_cause_another() {
+    let mut world = World::new(&[50.0, 50.0]);
+    (0..2).for_each(|_| world.add("web", 0, 2.0, 1000));
+    assert_eq!(world.moved(), ["p0"]);
+    world.pod().name = "replacement".into();
+    world.pod().node = Some("n1".into());
+    let plan = world.plan(POLICY);
+    assert_eq!((plan.width_points, plan.moves.len()), (0.0, 0));
+}
+
+#[test]
+fn a_plan_goes_stale() {
+    let plan = World::lopsided().plan(POLICY);
+    let verdict = |minutes, change: Change| {
+        let mut world = World::lopsided();
+        change(&mut world);
+        let now = NOW + SignedDuration::from_mins(minutes);
+        review(&plan, &world.cluster, &world.memory, now).err()
+    };
+    assert_eq!(verdict(15, |_| ()), None);
+    assert_eq!(verdict(16, |_| ()), Some(Stale::Old(NOW)));
+    let overtaken = verdict(1, |w| w.memory.last_eviction = Some(Timestamp::MAX));
+    assert_eq!(overtaken, Some(Stale::Overtaken));
+    let replaced = verdict(1, |w| w.cluster.nodes[1].uid = "new".into());
+    assert_eq!(replaced, Some(Stale::Node("n1".into())));
+    let renewed = verdict(1, |w| w.pod().uid = "new".into());
+    assert_eq!(renewed, Some(Stale::Gone("shop/p0".into())));
+    let full = verdict(1, |w| w.add("hoarder", 1, 0.0, 9001));
+    assert!(matches!(full, Some(Stale::NoRoom(..))));
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 400, rng_seed: RngSeed::Fixed(7), ..Config::default() })]
+
+    #[test]
+    fn a_plan_keeps_every_rule(
+        bases in prop::collection::vec(0.0..60.0, 2..12),
+        pods in prop::collection::vec((0..6u8, 0..12usize, 0.0..2.0, 0..3000i64, 0..5), 0..60),
+        budgets in prop::collection::vec((0..6u8, 0..3u32), 0..5),
+        max_moves in 0..12usize,
+        max_moves_per_node in 1..4usize,
+    ) {
+        let mut world = World::new(&bases);
+        for (workload, node, cores, request, luck) in pods {
+            let node = node % bases.len();
+            if world.nodes.nodes[&format!("n{node}")].utilization + 10.0 * cores <= 100.0 {
+                world.add(&workload.to_string(), node, cores, request);
+                let marks = &mut world.cluster.pods.last_mut().unwrap().marks;
+                marks.extend((luck == 0).then_some(Mark::OptedOut));
+            }
+        }
+        for &(workload, allowed) in &budgets {
+            world.budget(&workload.to_string(), allowed);
+        }
+        let plan = world.plan(Policy { max_moves, max_moves_per_node, ..POLICY });
+
+        prop_assert!(plan.moves.len() <= max_moves);
+        prop_assert!(plan.predicted_width_points <= plan.width_points + 1e-9);
+        prop_assert!(review(&plan, &world.cluster, &world.memory, NOW).is_ok());
+        let mut busy: HashMap<_, _> = plan.nodes.iter().map(|n| (&n.name, n.utilization)).collect();
+        let mut evicted = HashSet::new();
+        for step in &plan.moves {
+            let pod = world.cluster.pods.iter().find(|pod| pod.name == step.pod).unwrap();
+            prop_assert!(evicted.insert(&step.pod) && pod.marks.is_empty());
+            let from_its_node = plan.moves.iter().filter(|other| other.from == step.from);
+            prop_assert!(from_its_node.count() <= max_moves_per_node);
+
+            let siblings = plan.moves.iter().filter(|other| other.workload == step.workload);
+            let covering = budgets.iter().filter(|(app, _)| app.to_string() == step.workload.name);
+            match covering.collect::<Vec<_>>()[..] {
+                [] => {}
+                [&(_, allowed)] => prop_assert!(siblings.count() <= allowed as usize),
+                _ => prop_assert!(false, "it has two budgets"),
+            }
+
+            let ends_there = |pod: &&Pod| {
+                pod.node.as_ref() == Some(&step.to)
+                    || plan.moves.iter().any(|other| other.pod == pod.name && other.to == step.to)
+            };
+            let there = world.cluster.pods.iter().filter(ends_there);
+            prop_assert!(there.map(|pod| pod.requests.cores()).sum::<f64>() <= 10.0 + 1e-9);
+
+            let source = busy[&step.from];
+            *busy.get_mut(&step.from).unwrap() -= 10.0 * step.used_cores;
+            *busy.get_mut(&step.to).unwrap() += 10.0 * step.used_cores;
+            prop_assert!(busy[&step.to] < source && busy[&step.to] <= 76.0 + 1e-9);
+        }
+    }
+}

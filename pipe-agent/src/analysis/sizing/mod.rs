@@ -1,0 +1,195 @@
+//! The request and the limit that each workload's containers should have.
+
+pub mod fit;
+mod step;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use fit::{Fit, NoFit};
+
+use crate::model::cluster::{
+    Allowance, Autoscaler, Container, Controller, Pod, Role, WorkloadId, qos,
+};
+use crate::model::identity::Qos;
+use crate::model::usage::{Histories, History, Peaks};
+
+const MIN_MILLICORES: i64 = 10;
+/// From this share of time throttled, the bursts that were seen are the limit's, not the demand's.
+const THROTTLED: f64 = 0.01;
+
+pub struct Inputs<'a> {
+    pub pods: &'a [Pod],
+    pub controllers: &'a HashMap<WorkloadId, Controller>,
+    pub autoscalers: &'a [Autoscaler],
+    pub histories: &'a Histories,
+    pub peaks: &'a Peaks,
+    pub window: Duration,
+    /// 0.15 adds 15%.
+    pub headroom: f64,
+}
+
+#[derive(Debug)]
+pub struct Advice {
+    pub workload: WorkloadId,
+    pub container: Container,
+    pub replicas: usize,
+    pub history: Option<History>,
+    pub peak_rps: Option<f64>,
+    pub fit: Option<Fit>,
+    /// The limit is the least that keeps the bursts, whether or not there is one now.
+    pub advised: Allowance,
+    /// What a patch sets now: a bounded step towards the advice.
+    pub step: Option<Allowance>,
+    pub notes: Vec<Note>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Note {
+    ShortHistory {
+        needed: Duration,
+    },
+    NoFit(NoFit),
+    Extrapolated {
+        times: f64,
+    },
+    NoBursts,
+    DemandHidden,
+    Guaranteed,
+    Autoscaled(String),
+    BestEffort,
+    /// Its controller is of another kind, or belongs to an operator.
+    ForeignController,
+    /// An admission webhook, a LimitRange, a resize or a rollout made the pod differ.
+    NotFromTemplate,
+}
+
+impl Advice {
+    /// Over all replicas; negative if more is needed.
+    pub fn cores_freed(&self) -> Option<f64> {
+        let freed = self.container.cpu.request.unwrap_or(0) - self.advised.request?;
+        Some((freed * self.replicas as i64) as f64 / 1000.0)
+    }
+}
+
+/// Most cores freed first.
+pub fn advise(inputs: &Inputs) -> Vec<Advice> {
+    let mut workloads: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for pod in inputs.pods.iter().filter(|pod| !pod.is_terminating()) {
+        if let Some(workload) = &pod.workload {
+            workloads.entry(workload).or_default().push(pod);
+        }
+    }
+    let autoscalers = inputs.autoscalers.iter();
+    let autoscalers: HashMap<_, _> = autoscalers.map(|each| (&each.target, each)).collect();
+
+    let mut all = Vec::new();
+    for (workload, pods) in workloads {
+        let newest = pods.iter().max_by_key(|pod| pod.created);
+        let pod = newest.expect("a workload is here because it has a pod");
+        let lasting = pod.containers.iter().filter(|each| each.role != Role::Init);
+        let size = |container| size(inputs, workload, pod, container, pods.len());
+        let mut advice: Vec<_> = lasting.map(size).collect();
+        let autoscaler = autoscalers.get(workload).copied();
+        step::add(
+            &mut advice,
+            pod,
+            inputs.controllers.get(workload),
+            autoscaler,
+        );
+        all.append(&mut advice);
+    }
+    let freed = |advice: &Advice| advice.cores_freed().unwrap_or(f64::MIN);
+    all.sort_by(|a, b| freed(b).total_cmp(&freed(a)));
+    all
+}
+
+fn size(
+    inputs: &Inputs,
+    workload: &WorkloadId,
+    pod: &Pod,
+    container: &Container,
+    replicas: usize,
+) -> Advice {
+    let history = inputs
+        .histories
+        .get(&(workload.clone(), container.name.clone()));
+    let peak = inputs
+        .peaks
+        .get(&(workload.namespace.clone(), workload.name.clone()));
+    let mut advice = Advice {
+        workload: workload.clone(),
+        container: container.clone(),
+        replicas,
+        history: history.cloned(),
+        peak_rps: peak.copied(),
+        fit: None,
+        advised: Allowance::default(),
+        step: None,
+        notes: Vec::new(),
+    };
+    // Less than a day may miss the daily peak.
+    let needed = Duration::from_hours(24).min(inputs.window / 2);
+    let Some(history) = history.filter(|history| history.length >= needed) else {
+        advice.notes.push(Note::ShortHistory { needed });
+        return advice;
+    };
+    let Some(cores) = sustained_cores(&mut advice, history) else {
+        return advice;
+    };
+
+    let padded = |cores: f64| {
+        let millicores = (cores * (1.0 + inputs.headroom) * 1000.0).round() as i64;
+        millicores.max(MIN_MILLICORES)
+    };
+    advice.advised = Allowance {
+        request: Some(padded(cores)),
+        limit: burst_cores(&mut advice, history, cores).map(padded),
+    };
+    if qos(&pod.containers) == Qos::Guaranteed {
+        advice.advised.request = advice.advised.limit;
+        advice.notes.push(Note::Guaranteed);
+    }
+    advice
+}
+
+/// What one replica uses in its busy hours, or would use at the given peak.
+fn sustained_cores(advice: &mut Advice, history: &History) -> Option<f64> {
+    let Some(peak) = advice.peak_rps else {
+        return Some(history.usage_cores);
+    };
+    let fit = fit::fit(&history.load);
+    let fit = fit
+        .map_err(|why| advice.notes.push(Note::NoFit(why)))
+        .ok()?;
+    let rps = peak / advice.replicas as f64;
+    let times = rps / fit.highest_rps_seen;
+    if times > 2.0 {
+        advice.notes.push(Note::Extrapolated { times });
+    }
+    advice.fit = Some(fit);
+    Some(fit.cores_at(rps))
+}
+
+fn burst_cores(advice: &mut Advice, history: &History, sustained: f64) -> Option<f64> {
+    let Some(mut burst) = history.burst_cores else {
+        advice.notes.push(Note::NoBursts);
+        return None;
+    };
+    // A limit far above the bursts is not the one that did the throttling.
+    let limit = advice
+        .container
+        .cpu
+        .limit
+        .map(|limit| limit as f64 / 1000.0);
+    if let Some(limit) = limit.filter(|&limit| limit <= 2.0 * burst)
+        && history.throttled >= THROTTLED
+    {
+        advice.notes.push(Note::DemandHidden);
+        burst = burst.max(limit);
+    }
+    // At a peak above today's load, the bursts ride on a higher floor.
+    Some(sustained.max(burst + (sustained - history.usage_cores).max(0.0)))
+}

@@ -1,0 +1,125 @@
+//! `kubectl pipe advise`
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use kube::api::ListParams;
+
+use super::connection::Connection;
+use super::metrics::{PrometheusArgs, parse_percent, parse_window, print_json};
+use crate::analysis::sizing::{Advice, Inputs, advise};
+use crate::command::view::to_stdout;
+use crate::model::usage::Peaks;
+use crate::output::sizing;
+use crate::source::fleet::cluster::Reader;
+use crate::source::fleet::history::Scope;
+use crate::source::fleet::peaks;
+
+const SELECTOR: &str = "$selector";
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kubectl pipe advise --prometheus http://localhost:9090 -n shop
+  kubectl pipe advise --prometheus http://localhost:9090 --peak-rps-file peaks.csv -o patch")]
+pub struct Args {
+    /// How far back to look
+    #[arg(long, default_value = "7d", value_parser = parse_window)]
+    window: Duration,
+
+    /// What to add to the measured need
+    #[arg(long, value_name = "PERCENT", default_value = "15")]
+    #[arg(value_parser = |text: &str| parse_percent(text, 0.0, 1000.0))]
+    headroom: f64,
+
+    /// Size for these peaks: a CSV with the columns namespace, workload and peak_rps
+    #[arg(long, value_name = "FILE")]
+    peak_rps_file: Option<PathBuf>,
+
+    /// PromQL for requests per second by namespace and workload; $selector stands for
+    /// --prometheus-selector
+    #[arg(long, value_name = "PROMQL", requires = "peak_rps_file")]
+    #[arg(
+        default_value = "sum by (namespace, workload) (rate(http_requests_total{$selector}[5m]))"
+    )]
+    rps_query: String,
+
+    /// The format
+    #[arg(short, long, default_value = "table")]
+    output: Format,
+
+    #[command(flatten)]
+    prometheus: PrometheusArgs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+    Csv,
+    /// One `kubectl patch` command for each workload
+    Patch,
+}
+
+pub async fn run(args: Args, connection: &Connection) -> Result<()> {
+    let peaks = match &args.peak_rps_file {
+        Some(path) => {
+            peaks::read(path).with_context(|| format!("cannot read {}", path.display()))?
+        }
+        None => Peaks::new(),
+    };
+    let (prometheus, namespace) = (args.prometheus.connect()?, connection.namespace.as_deref());
+    let rps_query = args.rps_query.replace(SELECTOR, prometheus.selector());
+    ensure!(
+        peaks.is_empty() || rps_query.contains(prometheus.selector()),
+        "--rps-query would count other clusters' requests; put {SELECTOR} among its label matchers"
+    );
+    let scope = Scope {
+        prometheus: &prometheus,
+        namespace,
+        window: args.window,
+    };
+    let mut histories = scope.histories().await?;
+    if !peaks.is_empty() {
+        scope.add_load(&mut histories, &rps_query, &peaks).await?;
+    }
+
+    let client = &connection.client().await?;
+    let reader = Reader { client, namespace };
+    let (pods, controllers, autoscalers) = futures::try_join!(
+        reader.pods(ListParams::default()),
+        reader.controllers(&["deployment", "statefulset", "daemonset"]),
+        reader.autoscalers(),
+    )?;
+    let advice = advise(&Inputs {
+        pods: &pods,
+        controllers: &controllers,
+        autoscalers: &autoscalers,
+        histories: &histories,
+        peaks: &peaks,
+        window: args.window,
+        headroom: args.headroom / 100.0,
+    });
+    ensure!(
+        !advice.is_empty(),
+        "no workload has a pod; check -n and --context"
+    );
+    warn_of_unused(&peaks, &advice, namespace);
+    match args.output {
+        Format::Table => to_stdout(|out| sizing::table(&advice, out)),
+        Format::Json => print_json(args.window, sizing::Document::new(&advice)),
+        Format::Csv => to_stdout(|out| sizing::csv(&advice, out)),
+        Format::Patch => to_stdout(|out| sizing::patches(&advice, &connection.flags(), out)),
+    }
+}
+
+fn warn_of_unused(peaks: &Peaks, advice: &[Advice], only: Option<&str>) {
+    let workloads = advice.iter().map(|each| &each.workload);
+    let known: HashSet<_> = workloads.map(|id| (&id.namespace, &id.name)).collect();
+    for (namespace, name) in peaks.keys() {
+        if only.is_none_or(|only| only == namespace) && !known.contains(&(namespace, name)) {
+            tracing::warn!("--peak-rps-file names {namespace}/{name}, which has no pod");
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! What Prometheus says of a fleet.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
+
+use super::cluster::WorkloadId;
+
+/// The nodes' use of CPU over a window.
+#[derive(Clone, Debug, Default)]
+pub struct PoolUsage {
+    pub nodes: BTreeMap<String, NodeUsage>,
+    /// Nodes that are known to exist, or did within the window, and give no data now.
+    pub silent: BTreeSet<String>,
+}
+
+impl PoolUsage {
+    /// Keeps the named nodes alone, and counts as silent those of them that gave no data.
+    pub fn restrict_to(&mut self, mut pool: BTreeSet<String>) {
+        self.nodes.retain(|name, _| pool.remove(name));
+        self.silent = pool;
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct NodeUsage {
+    /// The share of CPU time that was not idle, in percent.
+    pub utilization: f64,
+    pub cores: f64,
+    /// The share of the window that its data covers.
+    pub coverage: f64,
+}
+
+/// By node, then by namespace and name. Pods that ended within the window are here too.
+pub type PodUsages = HashMap<String, HashMap<(String, String), PodUsage>>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct PodUsage {
+    /// CPU used, divided by the whole window.
+    pub cores: f64,
+    /// The share of its node's data during which it was there.
+    pub presence: f64,
+    /// Whether it kept its neighbors waiting for a time that matters.
+    pub delays_others: bool,
+}
+
+/// By workload and container name.
+pub type Histories = HashMap<(WorkloadId, String), History>;
+
+/// How one replica of a container behaved in its busy hours.
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    pub length: Duration,
+    /// The 95th percentile of five-minute averages.
+    pub usage_cores: f64,
+    /// The 99.9th percentile of use in 100 ms.
+    pub burst_cores: Option<f64>,
+    /// The share of wall-clock time for which it was throttled.
+    pub throttled: f64,
+    /// Pairs of requests per second and cores, each per replica.
+    pub load: Vec<(f64, f64)>,
+}
+
+/// Peak requests per second of all replicas together, by namespace and workload name.
+pub type Peaks = BTreeMap<(String, String), f64>;
