@@ -7,9 +7,9 @@ use tokio::signal::unix::SignalKind;
 
 use super::attach::Attach;
 use super::profile::measure;
-use super::stop::Stop;
 use crate::analysis::report::report;
 use crate::command::progress::{Progress, parse_length};
+use crate::command::stop::Stop;
 use crate::command::view::to_stdout;
 use crate::demo::service::{self, Latency, Service};
 use crate::demo::{Cgroup, Experiment, experiments};
