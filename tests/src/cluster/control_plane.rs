@@ -92,11 +92,15 @@ impl ControlPlane {
         self.start_api_server_on(443)
     }
 
-    /// On any port but 443, only a client that is given `--server` finds it.
+    /// On any port but 443, only a client that is given `--server` finds it. It ends with the
+    /// thread that started it.
     pub fn start_api_server_on(&mut self, port: u16) -> Result<()> {
         self.stop_api_server();
-        let mut command = self.command("kube-apiserver");
+        // After Ctrl-C it would otherwise wait for etcd, which has gone first, for many minutes.
+        let mut command = self.command("setpriv");
         command.current_dir(&self.dir).args([
+            "--pdeathsig=KILL",
+            "kube-apiserver",
             "--etcd-servers=http://127.0.0.1:2379",
             &format!("--secure-port={port}"),
             &format!("--advertise-address={API_ADDRESS}"),

@@ -92,20 +92,32 @@ impl<'a> Node<'a> {
         })
     }
 
-    /// Tries until `attempt` succeeds, with the patience that emulation needs.
+    /// Tries until `attempt` succeeds, with the patience that emulation needs. A container that
+    /// had to be restarted ends the wait.
     pub fn eventually<T>(&mut self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        let ask = |question: &str| {
+            let answer = self.plane.kubectl(&Vec::from_iter(question.split(' ')));
+            answer.unwrap_or_default()
+        };
+        let has_crash = || {
+            let restarts = ask("get pods -A -o=jsonpath={..restartCount}");
+            restarts.split_whitespace().any(|count| count != "0")
+        };
         let outcome = retry(PATIENCE, || {
             self.machine.assert_running();
-            attempt()
+            match attempt() {
+                Err(error) if has_crash() => Ok(Err(error.context("a container crashed"))),
+                outcome => outcome.map(Ok),
+            }
         });
-        outcome.with_context(|| {
-            let ask = |what| self.plane.kubectl(&["get", what, "-A"]).unwrap_or_default();
-            format!(
-                "{}\n{}\n{}",
-                self.machine.stdout(),
-                ask("events"),
-                ask("pods")
-            )
+        outcome.flatten().with_context(|| {
+            let state = [
+                "get events -A",
+                "get pods -A",
+                "logs -n=pipe daemonset/pipe",
+            ]
+            .map(ask);
+            format!("{}\n{}", self.machine.stdout(), state.join("\n"))
         })
     }
 
@@ -121,7 +133,7 @@ impl<'a> Node<'a> {
                 namespace,
                 "rollout",
                 "status",
-                "--timeout=20s",
+                "--timeout=10s",
                 workload,
             ])
         })
