@@ -126,20 +126,20 @@ tests:
               runbook: docs/runbooks.md#pipeagentdown
       - {alertname: PipeAgentDown, eval_time: 25m}
 
-  - name: an agent loses totals for 20 minutes, and detail all the time
+  - name: an agent loses totals for 20 minutes and then a trickle, and detail all the time
     input_series:
-      - series: pipe_lost_events_total{instance="n1", reason="totals_example"}
-        values: 0+5x20 100x20
-      - series: pipe_lost_events_total{instance="n1", reason="detail_example"}
+      - series: pipe_lost_events_total{instance="n1", reason="totals_thread_state"}
+        values: 0+600x20 12000+5x20
+      - series: pipe_lost_events_total{instance="n1", reason="detail_rate_cap"}
         values: 0+5000x41
     alert_rule_test:
       - {alertname: PipeAgentLosingTotals, eval_time: 10m}
       - alertname: PipeAgentLosingTotals
         eval_time: 19m
         exp_alerts:
-          - exp_labels: {severity: warning, instance: n1, reason: totals_example}
+          - exp_labels: {severity: warning, instance: n1, reason: totals_thread_state}
             exp_annotations:
               summary: Pipe's figures for a node are incomplete.
-              description: The Pipe agent on n1 keeps losing totals (totals_example).
+              description: The Pipe agent on n1 keeps losing totals (totals_thread_state).
               runbook: docs/runbooks.md#pipeagentlosingtotals
-      - {alertname: PipeAgentLosingTotals, eval_time: 30m}
+      - {alertname: PipeAgentLosingTotals, eval_time: 35m}

@@ -12,7 +12,9 @@ fn the_watch_recovers_from_a_restart_and_drops_the_pods_that_went() -> Result<()
     MadeUpNode::with(|mut node| {
         let (_, cart) = node.run(pod_of("cart"))?;
         // Its cgroups are made again once the pod has gone. Only a stale copy could name those.
-        let (gone_uid, gone_id) = node.run(pod("gone")).map(|(pod, app)| (pod.uid, app.id))?;
+        let (gone_uid, gone_id) = node
+            .run(pod("gone"))
+            .map(|(pod, app)| (pod.uid, app.id.clone()))?;
         let (agent, _load) = (node.serve()?, trickle(&cart.cgroup));
         named(&agent, "cart-5d8f-x1", "app");
 
@@ -33,7 +35,11 @@ fn the_watch_recovers_from_a_restart_and_drops_the_pods_that_went() -> Result<()
         let _new_load = trickle(&new.cgroup);
         named(&agent, "new", "app");
 
-        let leftover = node.cgroup_for("gone", &gone_uid).cgroup.child(gone_id);
+        let leftover = node
+            .kubelet
+            .pod_with_uid("gone", &gone_uid)
+            .cgroup
+            .child(gone_id);
         let _leftover_load = trickle(&leftover);
         let scrape = agent.fresh_scrape();
         assert!(scrape.select(CPU, &[("pod", "gone")]).is_empty());
@@ -48,7 +54,7 @@ fn a_forbidden_agent_names_from_the_logs_and_backs_off_until_it_is_allowed() -> 
         binding["metadata"] = serde_json::json!({"name": "pipe"});
         node.plane.kubectl(&["delete", "clusterrolebinding/pipe"])?;
         let (cart, app) = node.run(pod_of("cart"))?;
-        node.log(&cart, &app)?;
+        app.publish_name();
 
         let (agent, _load) = (node.serve()?, trickle(&app.cgroup));
         let scrape = named(&agent, &cart.name, "app");

@@ -1,12 +1,13 @@
 //! Names from a real API server, under the chart's own RBAC.
 
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
-use pipe_tests::{Cgroup, Load, Scrape, Server, assert_within};
+use pipe_tests::{Background, Cgroup, Load, Scrape, Server, assert_within, binary};
 use serde_json::json;
 
-use crate::made_up_node::{MadeUpNode, pod, pod_of};
+use crate::made_up_node::{MadeUpNode, pod, pod_of, running};
 
 pub const CPU: &str = "pipe_cpu_usage_seconds_total";
 
@@ -38,13 +39,13 @@ fn every_kind_of_container_gets_its_name() -> Result<()> {
         let debugger = r#"-p={"spec": {"ephemeralContainers": [{"name": "debug", "image": "x"}]}}"#;
         let subresource = "--subresource=ephemeralcontainers";
         (node.plane).kubectl(&["patch", "pod", "-n=shop", &cart.name, subresource, debugger])?;
-        let [sandbox, init, sidecar, app, debug] = [(); 5].map(|()| node.start(&cart));
+        let [sandbox, init, sidecar, app, debug] = [(); 5].map(|()| cart.unnamed_container());
         node.patch_status(
             &cart,
             json!({
-                "initContainerStatuses": [init.status("init"), sidecar.status("sidecar")],
-                "containerStatuses": [app.status("app")],
-                "ephemeralContainerStatuses": [debug.status("debug")],
+                "initContainerStatuses": [running(&init, "init"), running(&sidecar, "sidecar")],
+                "containerStatuses": [running(&app, "app")],
+                "ephemeralContainerStatuses": [running(&debug, "debug")],
             }),
         )?;
 
@@ -53,8 +54,8 @@ fn every_kind_of_container_gets_its_name() -> Result<()> {
         mirror["metadata"]["annotations"] =
             json!({"kubernetes.io/config.hash": hash, "kubernetes.io/config.mirror": hash});
         node.create(mirror)?;
-        let static_pod = node.cgroup_for("etcd-n1", hash);
-        let etcd = node.start(&static_pod);
+        let static_pod = node.kubelet.pod_with_uid("etcd-n1", hash);
+        let etcd = static_pod.unnamed_container();
         node.report(&static_pod, &etcd)?;
 
         let mut elsewhere = pod("elsewhere");
@@ -100,7 +101,7 @@ fn what_a_container_waited_before_its_status_goes_under_its_name() -> Result<()>
     MadeUpNode::with(|node| {
         let agent = node.serve()?;
         let cart = node.create(pod("cart-0"))?;
-        let app = node.start(&cart);
+        let app = cart.unnamed_container();
         app.cgroup.set_limit(0.3);
         let load = Load::spin(1).parked_in(&app.cgroup);
         load.run_for(Duration::from_secs(1));
@@ -146,9 +147,9 @@ fn a_pending_resize_shows_what_is_in_force() -> Result<()> {
         resized["spec"]["containers"][0]["resources"] =
             json!({"requests": {"cpu": "1"}, "limits": {"cpu": "2"}});
         let cart = node.create(resized)?;
-        let app = node.start(&cart);
+        let app = cart.unnamed_container();
         app.cgroup.set_limit(0.5);
-        let mut status = app.status("app");
+        let mut status = running(&app, "app");
         status["resources"] = json!({"requests": {"cpu": "100m"}, "limits": {"cpu": "700m"}});
         node.patch_status(&cart, json!({"containerStatuses": [status]}))?;
 
@@ -159,4 +160,18 @@ fn a_pending_resize_shows_what_is_in_force() -> Result<()> {
         assert_eq!(gauge("pipe_cpu_request_cores"), Some(0.1));
         Ok(())
     })
+}
+
+#[test]
+fn an_agent_that_sees_only_its_own_cgroup_says_what_to_mount() {
+    let own = Cgroup::scratch().child("agent");
+    let script = r#"echo $$ >"$1/cgroup.procs" && exec "$0" profile --cgroup-root "$1""#;
+    let mut shell = Command::new("sh");
+    shell.args(["-c", script]).arg(binary("pipe-agent"));
+    let run = Background::spawn(shell.arg(own.dir())).wait();
+    assert_eq!(run.status.code(), Some(1));
+    assert!(
+        run.stderr.contains("mount the host's /sys/fs/cgroup"),
+        "{run:?}"
+    );
 }

@@ -19,12 +19,13 @@ pub struct Kubelet {
 pub struct Pod {
     pub name: String,
     pub cgroup: Cgroup,
-    uid: String,
+    pub uid: String,
     logs: PathBuf,
 }
 
 /// One run of a pod's container. Its log link goes when it is dropped.
 pub struct Container {
+    pub id: String,
     pub cgroup: Cgroup,
     folder: PathBuf,
     link: PathBuf,
@@ -46,11 +47,14 @@ impl Kubelet {
     }
 
     pub fn pod(&self, name: &str) -> Pod {
-        let uid = [8, 4, 4, 4, 12].map(random_hex).join("-");
+        self.pod_with_uid(name, &[8, 4, 4, 4, 12].map(random_hex).join("-"))
+    }
+
+    pub fn pod_with_uid(&self, name: &str, uid: &str) -> Pod {
         Pod {
             name: name.to_owned(),
             cgroup: self.burstable.child(format!("pod{uid}")),
-            uid,
+            uid: uid.to_owned(),
             logs: self.logs.path().to_owned(),
         }
     }
@@ -74,6 +78,7 @@ impl Pod {
             link: logs.join(format!(
                 "containers/{name}_{NAMESPACE}_{CONTAINER}-{id}.log"
             )),
+            id,
         }
     }
 

@@ -63,8 +63,9 @@ groups:
             {{- else }}Prometheus finds no Pipe agent.{{ end }}
           runbook: docs/runbooks.md#pipeagentdown
 
+      # A trickle is normal: the agent knows nothing of a thread that it sees for the first time.
       - alert: PipeAgentLosingTotals
-        expr: rate(pipe_lost_events_total{reason=~"totals_.+"}[5m]) > 0
+        expr: rate(pipe_lost_events_total{reason=~"totals_.+"}[5m]) > 1
         for: 15m
         labels:
           severity: warning

@@ -72,7 +72,8 @@ impl<'a> Node<'a> {
             plane
                 .command("qemu-system-x86_64")
                 .current_dir(from_xtask("PIPE_TEST_MACHINE")?)
-                .args(["-accel", "tcg,thread=single", "-cpu", "max"])
+                // A newer CPU has vector instructions, which Go prefers and QEMU is slow at.
+                .args(["-accel", "tcg,thread=single", "-cpu", "Nehalem"])
                 .args(["-smp", "2", "-m", "2048", "-no-reboot", "-nodefaults"])
                 .args(["-display", "none", "-serial", "stdio"])
                 .args(["-kernel", "vmlinuz", "-initrd", "initramfs"])

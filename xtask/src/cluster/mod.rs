@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
 use crate::debian::Archive;
-use crate::{cargo, host, image, suite};
+use crate::{cargo, host, image};
 
 const KUBERNETES: &str = "1.34.3";
 const DEBIAN: &str = "trixie";
@@ -58,11 +58,12 @@ pub fn run(sh: &Shell, arguments: &Arguments) -> Result<()> {
     if !arguments.full {
         selection.extend(["--skip", "::full::"]);
     }
-    suite::run(
-        sh,
-        "cluster",
-        &[&selection[..], &["--show-output"]].concat(),
-    )
+    // Most of these tests wait most of the time, so they fit beside the emulated node.
+    host::as_root(sh, suite)
+        .args(["--test-threads=4", "--show-output"])
+        .args(selection)
+        .run()?;
+    Ok(())
 }
 
 /// The folder to put on `PATH`, unless the programs are there already.
