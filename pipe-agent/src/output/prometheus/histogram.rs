@@ -1,9 +1,9 @@
 //! One histogram with both classic and native buckets.
 
 use prometheus::proto::{Bucket, Histogram, Metric};
-use protobuf::{CodedOutputStream, UnknownFields, UnknownValue};
+use protobuf::{UnknownFields, UnknownValue};
 
-use super::Format;
+use super::{Format, encoded};
 use crate::model::counts::Counts;
 use crate::model::metrics::Scale;
 
@@ -105,14 +105,4 @@ impl Layout {
             previous = count as i64;
         }
     }
-}
-
-fn encoded(write: impl FnOnce(&mut CodedOutputStream) -> protobuf::Result<()>) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    let mut out = CodedOutputStream::vec(&mut bytes);
-    write(&mut out)
-        .and_then(|()| out.flush())
-        .expect("writing to memory cannot fail");
-    drop(out);
-    bytes
 }
