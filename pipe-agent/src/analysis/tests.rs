@@ -130,7 +130,13 @@ fn a_filter_chooses_rows_but_not_culprits() {
     assert_eq!(shown(None, None, Some("/kubepods/pod-cart-0/run1/x")), cart);
     assert_eq!(shown(Some("bank"), Some("cart-0"), None), []);
     assert_eq!(shown(None, None, Some("/")).len(), 3);
-    for typed in ["/system.slice", "system.slice/", "/system.slice//backup"] {
+    for typed in [
+        "/system.slice",
+        "system.slice/",
+        "/system.slice//backup",
+        "/sys/fs/cgroup/system.slice",
+        "/sys/fs/cgroup/cpu,cpuacct/system.slice",
+    ] {
         let backup = [("/system.slice/backup".to_owned(), 0)];
         assert_eq!(shown(None, None, Some(typed)), backup);
     }

@@ -5,6 +5,14 @@ use std::path::{Path, PathBuf};
 use super::container::Container;
 use super::identity::Owner;
 
+/// A path may be pasted with its mount. These are fixed, since a recording is read anywhere.
+const MOUNTS: [&str; 4] = [
+    "/",
+    "/sys/fs/cgroup",
+    "/sys/fs/cgroup/cpu",
+    "/sys/fs/cgroup/cpu,cpuacct",
+];
+
 /// Culprits are still found among everything on the node.
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Filter")]
@@ -39,6 +47,9 @@ fn overlaps(subtree: &Path, container: &Container) -> bool {
     let subtree = super::identity::text(subtree.as_os_str().as_encoded_bytes());
     let subtree = Path::new("/").join(subtree);
     let root = Path::new(&container.cgroup);
-    // A cgroup nested in a container has no row but the container's.
-    root.starts_with(&subtree) || (container.owner != Owner::Host && subtree.starts_with(root))
+    let below_a_mount = |mount| Some(Path::new("/").join(subtree.strip_prefix(mount).ok()?));
+    MOUNTS.into_iter().filter_map(below_a_mount).any(|subtree| {
+        // A cgroup nested in a container has no row but the container's.
+        root.starts_with(&subtree) || (container.owner != Owner::Host && subtree.starts_with(root))
+    })
 }
