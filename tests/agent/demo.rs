@@ -32,14 +32,17 @@ fn it_runs_three_experiments_and_clears_up_after_a_killed_one() {
         ["equal-a", "equal-b"].map(|name| pids(name).unwrap_or_default()) == ["", ""]
     });
 
-    let demo = Background::spawn(&mut agent(&["demo", "--duration=1s"]));
+    let mut demo = Background::spawn(&mut agent(&["demo", "--duration=1s"]));
     let cgroup = cgroup_of(&demo);
     // Or on a busy machine the limited service might never get as much as its limit.
     let weights = [("cpu.shares", "102400"), ("cpu.weight", "10000")];
     let (file, weight) = weights[usize::from(Hierarchy::get().version == 2)];
-    wait_until("its cgroup", || {
-        fs::write(cgroup.join(file), weight).is_ok()
+    let limited = cgroup.join("limited");
+    wait_until("the last experiment", || {
+        demo.assert_running();
+        limited.exists()
     });
+    fs::write(cgroup.join(file), weight).unwrap();
     let run = demo.wait();
     assert!(run.status.success(), "{run:?}");
     assert!(!cgroup.exists() && !leftover.exists());

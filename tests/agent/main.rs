@@ -8,3 +8,12 @@ mod odd_names;
 mod profile;
 mod steady_counters;
 mod survival;
+
+/// Runs loads that share a CPU until they have taken turns, however busy the machine is.
+fn contend(loads: &[pipe_tests::Load]) {
+    loads.iter().for_each(pipe_tests::Load::start);
+    pipe_tests::wait_until("each load to have run", || {
+        (loads.iter()).all(|load| load.schedstat().cpu.as_millis() >= 100)
+    });
+    pipe_tests::Load::park_all(loads);
+}

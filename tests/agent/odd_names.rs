@@ -1,7 +1,5 @@
 //! A cgroup's name stays text in every output.
 
-use std::time::Duration;
-
 use pipe_tests::{Cgroup, Load, Profile, Server, agent};
 
 #[test]
@@ -14,7 +12,7 @@ fn quotes_escapes_and_invalid_utf8_stay_text() {
     let server = Server::start(&[]);
     let json = Profile::start(&[]);
     let table = Profile::spawn(&mut agent(&["profile", "--cgroup", &scratch.path()]));
-    Load::run_all_for(&loads, Duration::from_secs(1));
+    crate::contend(&loads);
 
     assert!(json.finish().row(&victim).blame(&culprit) > 0.0);
 

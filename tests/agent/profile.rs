@@ -1,7 +1,6 @@
 //! How `profile` starts, ends and chooses what to show.
 
 use std::path::Path;
-use std::time::Duration;
 use std::{fs, io};
 
 use pipe_tests::{Background, Cgroup, Kubelet, Load, Profile, Report, Signal, agent, wait_until};
@@ -80,7 +79,7 @@ fn filters_choose_the_rows_but_not_the_culprits() {
         &["-n", "elsewhere"],
     ];
     let profiles = filters.map(|filter| Profile::start(&[filter, &[&logs]].concat()));
-    Load::run_all_for(&loads, Duration::from_secs(1));
+    crate::contend(&loads);
     let [by_name, by_path, by_nothing] = profiles.map(Profile::finish);
 
     for report in [by_name, by_path] {
