@@ -4,6 +4,7 @@
 mod blame;
 mod causes;
 mod cpu_slices;
+mod demo;
 mod guest;
 mod hook_modes;
 mod limits;
