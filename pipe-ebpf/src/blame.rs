@@ -1,5 +1,7 @@
 //! Splitting a wait into the time that it was throttled and the time that each cgroup held the CPU.
 
+use core::hint::cold_path;
+
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use pipe_common::counter::{Key, Slot, column};
@@ -45,6 +47,7 @@ impl Stay<'_> {
             ..
         } = *self;
         if cell.was_throttled_after(from) {
+            cold_path();
             if self.split(cpu.index, false).is_some() {
                 pipe_count_shares(cpu.index);
             }

@@ -1,5 +1,7 @@
 //! `sched_switch`: one run ends, and one wait. This is the hot path.
 
+use core::hint::cold_path;
+
 use aya_ebpf::helpers::bpf_get_smp_processor_id;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
@@ -43,21 +45,26 @@ fn pipe_switch(context: BtfTracePointContext) -> i32 {
 fn leave(cpu: Cpu, task: Task, run_queue: RunQueue, now: u64) -> Option<()> {
     let queue = task.queue();
     if queue.address() != cpu.queue.get() {
+        cold_path();
+        replay_missed_switch(cpu, task, run_queue)?;
         identify_holder(cpu, task, run_queue)?;
     }
     cpu.end_run(now, run_queue.task_clock());
 
     if episodes::is_stopped(queue, now) {
+        cold_path();
         episodes::observe(cpu, Cell::of(cpu, queue.group())?, queue, now, 0);
     }
     if task.is_dead() {
+        cold_path();
         Thread::with_id(task.id())?.exits();
     }
     Some(())
 }
 
-/// This is the CPU's first switch, or the thread changed its cgroup while it ran. When is unknown;
-/// a process usually moves first and works afterwards, so the whole run goes to the new one.
+/// The thread is not the one last seen to start: this is the CPU's first switch, one was missed, or
+/// the thread changed its cgroup while it ran. When it moved is unknown; a process usually moves
+/// first and works afterwards, so the whole run goes to the new cgroup.
 #[inline(always)]
 pub fn identify_holder(cpu: Cpu, task: Task, run_queue: RunQueue) -> Option<()> {
     let holder = match task.id() {
@@ -92,12 +99,13 @@ fn arrive(cpu: Cpu, task: Task, id: u32, queue: Queue, now: u64) -> Option<Slot>
     } else {
         now.wrapping_sub(queued_at)
     };
-    let (mut from, mut elsewhere, mut missed) = (now.wrapping_sub(on_this_cpu), 0, 0);
+    let (mut from, mut elsewhere) = (now.wrapping_sub(on_this_cpu), 0);
     if !thread.is_unchanged(run_delay) {
+        cold_path();
         let earlier = thread.recall(task, now);
-        (elsewhere, missed) = (earlier.settled, earlier.unsettled);
+        (from, elsewhere) = (from.saturating_sub(earlier.unsettled), earlier.settled);
         if earlier.migrated_asleep {
-            (from, missed) = (now, 0);
+            from = now;
             if cpu.holder() != IDLE {
                 cpu.lose(Loss::WakeTime);
             }
@@ -107,10 +115,8 @@ fn arrive(cpu: Cpu, task: Task, id: u32, queue: Queue, now: u64) -> Option<Slot>
     let from = from.max(cpu.origin.get()).min(now);
 
     if episodes::is_news(cell, queue) {
-        episodes::observe(cpu, cell, queue, now, now - from + missed);
-    }
-    if missed != 0 {
-        count_missed_wait(cpu, task, cell, missed, core::mem::take(&mut elsewhere));
+        cold_path();
+        episodes::observe(cpu, cell, queue, now, now - from);
     }
     // A thread preempted on its way to sleep has no clock, and the kernel counts no wait either.
     if queued_at != 0 {
@@ -141,23 +147,38 @@ fn end_wait(stay: &Stay, duration: u64) {
     count_in_bucket(stay, duration);
 }
 
-/// A kernel may skip a tracing program. The wait that ended unseen is still in the thread's own
-/// counters, with the time at which it ended.
+/// A kernel may skip a tracing program. If it skipped the switch to this thread, the thread's own
+/// counters still say when that was, and how long it had waited.
 #[inline(always)]
-fn count_missed_wait(cpu: Cpu, task: Task, cell: &Cell, length: u64, elsewhere: u64) {
-    let to = task.last_ran_at().min(cpu.clock.get());
-    let from = to.saturating_sub(length).max(cpu.origin.get());
-    if from < to {
-        let stay = Stay {
-            cpu,
-            task,
-            cell,
-            from,
-            to,
-        };
-        stay.count();
-        count_in_bucket(&stay, to - from + elsewhere);
+fn replay_missed_switch(cpu: Cpu, task: Task, run_queue: RunQueue) -> Option<()> {
+    let (now, to) = (run_queue.clock(), task.last_ran_at());
+    if task.id() == 0 || cpu.clock.get() == 0 || to <= cpu.clock.get() || to > now {
+        return Some(());
     }
+    let task_clock = run_queue.task_clock().wrapping_sub(now - to);
+    cpu.end_run(to, task_clock.max(cpu.task_clock.get()));
+
+    let (thread, queue) = (Thread::with_id(task.id())?, task.queue());
+    let earlier = thread.recall(task, now);
+    thread.runs(task.run_delay());
+    let waited = if earlier.migrated_asleep {
+        0
+    } else {
+        earlier.unsettled
+    };
+    let from = to.saturating_sub(waited).max(cpu.origin.get()).min(to);
+    let cell = Cell::of(cpu, queue.group())?;
+    episodes::observe(cpu, cell, queue, to, to - from);
+    let stay = Stay {
+        cpu,
+        task,
+        cell,
+        from,
+        to,
+    };
+    stay.count();
+    count_in_bucket(&stay, to - from + earlier.settled);
+    Some(())
 }
 
 #[inline(always)]

@@ -1,6 +1,8 @@
 //! From a task group to its slot, with no hash look-up: each CPU has a cell for each group, at the
 //! group's own small index, that caches the slot and follows the group's throttling there.
 
+use core::hint::cold_path;
+
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, Stack};
 use pipe_common::counter::{OTHER, Slot};
@@ -67,6 +69,7 @@ impl Cell {
         } else if cell.generation.get() == generation {
             return Some(cell);
         }
+        cold_path();
         let slot = pipe_slot_of(group.index(), serial, group.cgroup_id());
         cell.slot.set(slot as u16);
         cell.generation.set(generation);

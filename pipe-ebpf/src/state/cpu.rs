@@ -1,5 +1,6 @@
 //! What each CPU is running, and the CPU time that follows from it.
 
+use core::hint::cold_path;
 use core::ops::Deref;
 
 use aya_ebpf::macros::map;
@@ -42,6 +43,7 @@ impl Cpu {
         cpu.busy.set(1);
         let generation = cpu.generation.get();
         if generation != cpu.seen_generation.get() {
+            cold_path();
             cpu.begin(generation);
         }
         hook(cpu);
@@ -75,6 +77,7 @@ impl Cpu {
         let used = task_clock.wrapping_sub(self.task_clock.get());
         let holder = self.holder();
         if now >= self.slice_end.get() {
+            cold_path();
             pipe_cross_slices(self.index, now, used);
         } else if holder != IDLE {
             let position = u32::from(self.slice_position.get());

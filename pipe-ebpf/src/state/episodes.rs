@@ -86,7 +86,11 @@ pub fn observe<A: Access>(cpu: Cpu, cell: &Cell, queue: Queue<A>, now: u64, wait
     };
 
     if length != 0 {
-        let latest_end = if open_since == 0 { now } else { open_since };
+        let latest_end = if open_since == 0 {
+            now
+        } else {
+            open_since.min(now)
+        };
         let latest_start = latest_end.saturating_sub(length);
         let start = if was_open {
             since.min(latest_start)

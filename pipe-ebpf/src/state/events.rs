@@ -1,5 +1,7 @@
 //! The ring buffer, and the caps that keep an overloaded node from paying more for it.
 
+use core::hint::cold_path;
+
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::RingBuf;
@@ -19,6 +21,7 @@ pub fn admits_wait(cpu: Cpu, duration: u64) -> bool {
     if duration < config!(event_threshold) {
         return false;
     }
+    cold_path();
     let (sent, longest) = (cpu.waits_sent.get(), cpu.longest_sent.get());
     if sent >= config!(waits_per_second) && duration <= longest + longest / 8 {
         cpu.lose(Loss::RateCap);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use aya::programs::BtfTracePoint;
 use aya::{Btf, Ebpf};
-use pipe_tests::{Background, Server, binary, descriptors, free_port, wait_until};
+use pipe_tests::{Background, Server, binary, descriptors, wait_until};
 
 #[derive(Clone, Copy)]
 pub enum Observer {
@@ -41,9 +41,7 @@ impl Observer {
                 });
                 Attached::In(runqlat)
             }
-            Self::Pipe => {
-                Attached::In(Server::start(&[&format!("--stream-port={}", free_port())]).process)
-            }
+            Self::Pipe => Attached::In(Server::start(&[]).process),
         })
     }
 }
