@@ -9,7 +9,8 @@ pub const BPF_LINKER_VERSION: &str = "0.13.0";
 pub const TARGET: &str = "bpfel-unknown-none";
 
 /// Functions that the verifier checks once, by themselves, instead of at every call.
-const GLOBAL_FUNCTIONS: [&str; 14] = [
+const GLOBAL_FUNCTIONS: &[&str] = &[
+    "pipe_count_aside",
     "pipe_blame",
     "pipe_blame_exactly",
     "pipe_count",
@@ -92,7 +93,11 @@ impl Toolchain {
             "-Ctarget-cpu=v3".to_owned(),
             "-Clink-arg=--btf".to_owned(),
         ];
-        flags.extend(GLOBAL_FUNCTIONS.map(|name| format!("-Clink-arg=--export={name}")));
+        flags.extend(
+            GLOBAL_FUNCTIONS
+                .iter()
+                .map(|name| format!("-Clink-arg=--export={name}")),
+        );
 
         let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
         cargo

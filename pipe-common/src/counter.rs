@@ -1,7 +1,7 @@
 //! Every figure is a counter of one cgroup, named by a [`Key`].
 //!
-//! A CPU adds to a small private table of counters, so the common path shares no cache line. A
-//! counter that finds no room there goes to its cgroup's [`Row`], with an atomic add.
+//! A CPU adds to a private [`Table`], so the common path shares no cache line. A counter that finds
+//! no room there goes to its cgroup's [`Row`], with an atomic add.
 
 use crate::word::Word;
 use crate::{bucket, slice};
@@ -57,13 +57,38 @@ impl Key {
 }
 
 /// An entry of a CPU's table is a key above an amount, or 0.
-pub const AMOUNT_BITS: u32 = 64 - SLOT_BITS - Key::COLUMN_BITS;
-const TABLE_BITS: u32 = 11;
-pub const TABLE_ENTRIES: usize = 1 << TABLE_BITS;
+const AMOUNT_BITS: u32 = 64 - SLOT_BITS - Key::COLUMN_BITS;
+pub const LINES: usize = 512;
+const SPARE_BITS: u32 = 11;
+pub const SPARES: usize = 1 << SPARE_BITS;
 
-#[inline(always)]
-pub fn table_index(key: Key) -> usize {
-    (key.0.wrapping_mul(0x9e37_79b1) >> (32 - TABLE_BITS)) as usize
+/// One CPU's counters for one sample.
+#[repr(C, align(64))]
+pub struct Table {
+    /// By slot: the counters that a cgroup used last, so that a switch finds all three that it
+    /// needs in one cache line.
+    pub lines: [[Word<u64>; 8]; LINES],
+    /// By hash: the counters pushed out of their line. The first to come keeps its entry.
+    pub spares: [Word<u64>; SPARES],
+}
+
+impl Key {
+    /// Its place in its slot's line.
+    #[inline(always)]
+    pub fn way(self) -> usize {
+        let column = self.column() as usize;
+        match self.column() {
+            ..column::CPU_SLICES => column % 4,
+            column::CPU_SLICES..column::WAITED_THROTTLED => 4,
+            column::WAITED_THROTTLED..column::HELD_BY => 5,
+            column::HELD_BY.. => 6 + column % 2,
+        }
+    }
+
+    #[inline(always)]
+    pub fn spare(self) -> usize {
+        (self.0.wrapping_mul(0x9e37_79b1) >> (32 - SPARE_BITS)) as usize
+    }
 }
 
 /// The entry with the amount added, if it is free or this key's, and does not overflow.
@@ -75,6 +100,7 @@ pub fn added(entry: u64, key: Key, amount: u64) -> Option<u64> {
     (((before ^ fresh) | (after ^ fresh)) >> AMOUNT_BITS == 0).then_some(after)
 }
 
+#[inline(always)]
 pub fn unpack(entry: u64) -> (Key, u64) {
     let key = Key((entry >> AMOUNT_BITS) as u32);
     (key, entry & ((1 << AMOUNT_BITS) - 1))

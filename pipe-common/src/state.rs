@@ -1,6 +1,6 @@
 //! The kernel's state, as far as the agent maps it into its own memory.
 
-use crate::counter::{Slot, TABLE_ENTRIES};
+use crate::counter::{Slot, Table};
 use crate::word::Word;
 
 /// One CPU. The hooks touch it only under that CPU's run-queue lock, so they need no atomics.
@@ -39,7 +39,7 @@ pub struct Cpu {
     /// By [`Loss`]. Never reset.
     pub losses: [Word<u32>; 4],
 
-    pub tables: [[Word<u64>; TABLE_ENTRIES]; 2],
+    pub tables: [Table; 2],
 }
 
 #[derive(Clone, Copy)]

@@ -23,8 +23,7 @@ fn pipe_switch(context: BtfTracePointContext) -> i32 {
     // SAFETY: the helper takes no arguments and cannot fail.
     let cpu = unsafe { bpf_get_smp_processor_id() };
     Cpu::locked(cpu, |cpu| {
-        let queue = next.queue();
-        let run_queue = queue.run_queue();
+        let (queue, run_queue) = (next.queue(), previous.queue().run_queue());
         let now = run_queue.clock();
         leave(cpu, previous, run_queue, now)?;
 

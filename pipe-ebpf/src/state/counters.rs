@@ -2,7 +2,9 @@
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
-use pipe_common::counter::{self, CULPRIT_WAYS, IDLE, Key, Row, SLOT_MASK, TABLE_ENTRIES, column};
+use pipe_common::counter::{
+    self, CULPRIT_WAYS, IDLE, Key, LINES, Row, SLOT_MASK, SPARES, Table, column,
+};
 
 use super::cpu::Cpu;
 use super::{array, done, opaque, random_below, wrapped};
@@ -11,13 +13,37 @@ use super::{array, done, opaque, random_below, wrapped};
 static ROWS: Array<Row> = array(1);
 
 #[inline(always)]
+fn table(cpu: Cpu) -> &'static Table {
+    &cpu.state.tables[wrapped::<2>(cpu.seen_generation.get().into())]
+}
+
+#[inline(always)]
 pub fn add(cpu: Cpu, key: Key, amount: u64) {
-    let table = &cpu.tables[wrapped::<2>(cpu.seen_generation.get().into())];
-    let entry = &table[wrapped::<TABLE_ENTRIES>(counter::table_index(key) as u64)];
-    match counter::added(entry.get(), key, amount) {
-        Some(sum) => entry.set(sum),
+    let line = &table(cpu).lines[wrapped::<LINES>(key.slot().into())];
+    let entry = &line[wrapped::<8>(key.way() as u64)];
+    let resident = entry.get();
+    if let Some(sum) = counter::added(resident, key, amount) {
+        entry.set(sum);
+    } else if let Some(fresh) = counter::added(0, key, amount) {
+        entry.set(fresh);
+        pipe_count_aside(cpu.index, resident);
+    } else {
+        pipe_count_in_row(key.0, amount, cpu.clock.get());
+    }
+}
+
+/// Keeps an entry that was pushed out of its line.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn pipe_count_aside(cpu: u32, entry: u64) -> i32 {
+    let Some(cpu) = Cpu::get(cpu) else { return 0 };
+    let (key, amount) = counter::unpack(entry);
+    let spare = &table(cpu).spares[wrapped::<SPARES>(key.spare() as u64)];
+    match counter::added(spare.get(), key, amount) {
+        Some(sum) => spare.set(sum),
         None => _ = pipe_count_in_row(key.0, amount, cpu.clock.get()),
     }
+    done()
 }
 
 /// [`add`], for loops and rare paths.

@@ -17,7 +17,7 @@ static CPUS: Array<state::Cpu> = array(1);
 #[derive(Clone, Copy)]
 pub struct Cpu {
     pub index: u32,
-    state: &'static state::Cpu,
+    pub state: &'static state::Cpu,
 }
 
 impl Deref for Cpu {

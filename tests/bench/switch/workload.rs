@@ -21,7 +21,7 @@ pub enum Workload {
 
 /// Ends when dropped.
 pub struct Running {
-    _loads: Vec<Load>,
+    loads: Vec<Load>,
     _hackbench: Option<Background>,
     cgroups: Vec<Cgroup>,
 }
@@ -58,10 +58,17 @@ impl Workload {
             hackbench
         });
         Running {
-            _loads: loads,
+            loads,
             _hackbench: hackbench,
             cgroups,
         }
+    }
+}
+
+impl Drop for Running {
+    /// A member of a ring that outlives its neighbor would complain.
+    fn drop(&mut self) {
+        Load::park_all(&self.loads);
     }
 }
 

@@ -88,7 +88,9 @@ impl Cpus {
     /// Empties the tables of the previous generation. [`Self::settle`] must come first.
     pub fn drain(&self, mut add: impl FnMut(Key, u64)) {
         let retired = usize::from(!self.generation & 1);
-        for word in self.cpus.iter().flat_map(|cpu| &cpu.tables[retired]) {
+        let tables = self.cpus.iter().map(|cpu| &cpu.tables[retired]);
+        for word in tables.flat_map(|table| table.lines.as_flattened().iter().chain(&table.spares))
+        {
             let entry = word.get();
             if entry != 0 {
                 word.set(0);
