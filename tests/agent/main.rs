@@ -1,9 +1,12 @@
 //! The binaries as a user runs them, on this machine. They need root.
 
+mod cgroup_root;
 mod demo;
 mod errors;
+mod fast_switching;
 mod http;
 mod kernel_objects;
+mod map_sizes;
 mod odd_names;
 mod profile;
 mod steady_counters;
