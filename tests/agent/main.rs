@@ -1,6 +1,7 @@
 //! The binaries as a user runs them, on this machine. They need root.
 
 mod cgroup_root;
+mod completions;
 mod demo;
 mod errors;
 mod fast_switching;
@@ -8,9 +9,13 @@ mod http;
 mod kernel_objects;
 mod map_sizes;
 mod odd_names;
+mod page;
 mod profile;
+mod recordings;
 mod steady_counters;
+mod stream;
 mod survival;
+mod top;
 
 /// Runs loads that share a CPU until they have taken turns, however busy the machine is.
 fn contend(loads: &[pipe_tests::Load]) {

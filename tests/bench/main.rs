@@ -1,6 +1,8 @@
 //! Benchmarks of the built binaries. `cargo xtask bench` builds them for release and runs this.
 
 mod agent;
+mod busy_node;
+mod report;
 mod switch;
 
 use anyhow::Result;
@@ -19,6 +21,8 @@ enum Benchmark {
     Switch(switch::Arguments),
     /// The agent's CPU, memory, scrape time and series on a node full of containers
     Agent(agent::Arguments),
+    /// The time, memory and page size of a report of a long recording
+    Report(report::Arguments),
 }
 
 impl Benchmark {
@@ -26,6 +30,7 @@ impl Benchmark {
         match self {
             Self::Switch(arguments) => switch::run(&arguments),
             Self::Agent(arguments) => agent::run(&arguments),
+            Self::Report(arguments) => report::run(&arguments),
         }
     }
 }

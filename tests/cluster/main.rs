@@ -6,5 +6,6 @@ mod chart;
 mod dashboards;
 mod made_up_node;
 mod naming;
+mod plugin;
 mod real_node;
 mod scraping;

@@ -4,7 +4,10 @@ use anyhow::{Result, ensure};
 use pipe_tests::cluster::{
     BUSYBOX, CgroupDriver, ControlPlane, Node, Prometheus, PrometheusSetup, chart,
 };
+use pipe_tests::{Report, Terminal, binary};
 use serde_json::{Value, json};
+
+use crate::plugin::{add_a_silent_node, kubectl_pipe};
 
 #[test]
 fn systemd_driver() -> Result<()> {
@@ -79,10 +82,37 @@ fn story(driver: CgroupDriver, values: &[&str]) -> Result<()> {
     }
 
     plane.kubectl(&["delete", "-n=batch", "deploy/noisy", "--cascade=foreground"])?;
-    // The spike is over, and the agent that saw it still runs.
+    a_look_back_names_the_culprit_of_a_spike_that_is_over(&plane)?;
 
     plane.kubectl(&["delete", "-n=shop", "deploy/victim"])?;
     a_rolling_update_ends_ready(&plane, &mut node)
+}
+
+/// The Deployment also has a replica on a node that does not answer.
+fn a_look_back_names_the_culprit_of_a_spike_that_is_over(plane: &ControlPlane) -> Result<()> {
+    add_a_silent_node(plane, json!({"app": "victim"}))?;
+    let look_back = "profile deploy/victim -n shop --since 5m -o json --record spike.pipe";
+    let run = kubectl_pipe(plane, look_back);
+    assert!(run.status.success(), "{run:?}");
+    assert!(run.stderr.contains("node ghost did not answer"), "{run:?}");
+
+    let report = Report::parse(&run.stdout);
+    assert!(report.rows().all(|row| row["workload"] == "victim"));
+    let victim = report.rows().next().expect("the victim has a row");
+    assert_eq!(victim["verdict"], "neighbor", "{victim:?}");
+    let culprit = victim.culprits().next().expect("it has a culprit");
+    assert!(culprit.text("pod").starts_with("noisy-"), "{victim:?}");
+
+    let replayed = kubectl_pipe(plane, "report spike.pipe -o json");
+    assert_eq!((replayed.stdout, replayed.stderr), (run.stdout, run.stderr));
+
+    let (plugin, kubeconfig) = (binary("kubectl-pipe"), plane.kubeconfig());
+    let top = format!("{plugin:?} --kubeconfig {kubeconfig:?} top deploy/victim -n shop");
+    let terminal = plane.network().enter(|| Ok(Terminal::run(&top)))?;
+    terminal.screen_when("the victim", |screen| {
+        screen.contains("/app") && screen.contains("ghost")
+    });
+    Ok(())
 }
 
 fn a_rolling_update_ends_ready(plane: &ControlPlane, node: &mut Node) -> Result<()> {

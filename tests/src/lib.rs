@@ -17,6 +17,7 @@
 //! assert_within(0.01, "wait", waited, load.schedstat().wait.as_secs_f64());
 //! ```
 
+mod browser;
 mod cgroup;
 mod check;
 pub mod cluster;
@@ -30,7 +31,9 @@ mod schedstat;
 mod scrape;
 mod server;
 mod storm;
+mod terminal;
 
+pub use browser::Browser;
 pub use cgroup::{Cgroup, CpuStat, Hierarchy};
 pub use check::{assert_within, wait_for, wait_until};
 pub use footprint::{Footprint, descriptors};
@@ -44,3 +47,4 @@ pub use schedstat::Schedstat;
 pub use scrape::{Scrape, Series};
 pub use server::{Server, free_port, http_get};
 pub use storm::{churn_cgroups, fork_storm};
+pub use terminal::Terminal;

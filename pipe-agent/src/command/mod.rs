@@ -2,8 +2,12 @@
 
 #[cfg(feature = "kernel")]
 pub mod agent;
+mod completions;
+mod digest;
 pub mod kubectl;
 mod progress;
+mod record;
+mod report;
 mod run;
 mod stop;
 mod view;

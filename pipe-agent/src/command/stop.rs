@@ -19,6 +19,13 @@ impl Stop {
             .also_on(SignalKind::terminate())
     }
 
+    /// Also the other signals that would end the program with the terminal still raw.
+    pub fn listen_in_raw_mode() -> anyhow::Result<Self> {
+        Self::listen()?
+            .also_on(SignalKind::hangup())?
+            .also_on(SignalKind::quit())
+    }
+
     pub fn also_on(mut self, kind: SignalKind) -> anyhow::Result<Self> {
         let caught = signal(kind).context("cannot catch signals")?;
         self.signals.push(caught);

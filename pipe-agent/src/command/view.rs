@@ -8,8 +8,6 @@ use anyhow::Context;
 
 use crate::model::filter::Filter;
 use crate::model::quantity;
-use crate::model::report::Report;
-use crate::output::{json, table};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct View {
@@ -34,6 +32,7 @@ pub struct View {
 pub enum Format {
     Table,
     Json,
+    Html,
 }
 
 impl View {
@@ -45,13 +44,6 @@ impl View {
             opened.with_context(|| format!("cannot write to {}", path.display()))?;
         }
         Ok(())
-    }
-
-    pub fn print(&self, report: &Report) -> anyhow::Result<()> {
-        self.write_with(|out| match self.output {
-            Format::Table => table::write(report, out),
-            Format::Json => json::write(report, out),
-        })
     }
 
     pub fn write_with(

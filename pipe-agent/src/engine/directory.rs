@@ -87,6 +87,11 @@ impl Directory {
         self.cgroups.get(&cgroup).copied().unwrap_or(OTHER)
     }
 
+    pub fn id_of(&self, container: &Container) -> Option<ContainerId> {
+        let id = self.keys.get(&Key::of(container)).copied();
+        id.or(container.is_other().then_some(OTHER))
+    }
+
     pub fn get(&self, id: ContainerId) -> &Arc<Container> {
         &self.entries[&id].container
     }

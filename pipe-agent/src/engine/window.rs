@@ -23,7 +23,6 @@ pub struct Window {
     what_if: Vec<f64>,
     directory: Directory,
     tallies: FxHashMap<ContainerId, Tally>,
-    renamed: FxHashMap<ContainerId, ContainerId>,
     started_at: Option<SystemTime>,
     ended_at: SystemTime,
     duration: Duration,
@@ -40,7 +39,6 @@ impl Window {
             what_if: what_if.to_vec(),
             directory: Directory::default(),
             tallies: FxHashMap::default(),
-            renamed: FxHashMap::default(),
             started_at: None,
             ended_at: SystemTime::UNIX_EPOCH,
             duration: Duration::ZERO,
@@ -88,17 +86,6 @@ impl Window {
         if stretch_ends {
             self.stretch = Duration::ZERO;
         }
-    }
-
-    /// The container of a cgroup that the latest sample mentions.
-    pub fn container_of(&self, cgroup: CgroupId) -> ContainerId {
-        self.directory.container_of(cgroup)
-    }
-
-    /// The row that an earlier answer of [`Self::container_of`] stands for now. It differs once a
-    /// container has got its name.
-    pub fn row_of(&self, id: ContainerId) -> ContainerId {
-        self.renamed.get(&id).copied().unwrap_or(id)
     }
 
     /// The figures so far, with the waits that the latest sample left unfinished.
@@ -149,13 +136,6 @@ impl Window {
             for (&id, tally) in &mut self.tallies {
                 tally.rename_culprit(renamed, id);
             }
-            for to in self.renamed.values_mut().filter(|to| **to == renamed.from) {
-                *to = renamed.to;
-            }
-            self.renamed.insert(renamed.from, renamed.to);
-        }
-        for &(cgroup, _) in &sample.described {
-            self.renamed.remove(&self.directory.container_of(cgroup));
         }
     }
 

@@ -83,6 +83,14 @@ impl Container {
         })
     }
 
+    /// Its label among other words, where a bare `/` would read as punctuation.
+    pub fn label_in_prose(&self) -> String {
+        match &*self.cgroup {
+            "/" => "the root cgroup".to_owned(),
+            _ => self.label(),
+        }
+    }
+
     /// What a person calls it: `shop/cart-0/app`, `docker:3f2a9c1b7d4e (nginx)` or a path.
     /// Not yet safe for a terminal or a page.
     pub fn label(&self) -> String {

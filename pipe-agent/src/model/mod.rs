@@ -9,6 +9,7 @@ pub mod counts;
 pub mod filter;
 pub mod focus;
 pub mod histogram;
+pub mod history;
 pub mod identity;
 pub mod metrics;
 pub mod node;

@@ -37,6 +37,7 @@ pub enum Entry {
     Node(NodeIndex, Node),
     Sample(NodeIndex, Sample),
     Focus(Focus),
+    /// A warning that every report of the recording repeats.
     Note(String),
 }
 

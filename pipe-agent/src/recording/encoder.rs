@@ -7,8 +7,7 @@ use bytes::Bytes;
 
 use super::columns::{Column, Sink};
 use super::frame::{self, Kind, Label};
-use super::{sample, wire};
-use crate::model::focus::Focus;
+use super::{Entry, sample, wire};
 use crate::model::identity::{CgroupId, Description};
 use crate::model::node::Node;
 use crate::model::sample::Sample;
@@ -115,38 +114,41 @@ pub fn end_frame() -> io::Result<Bytes> {
 /// Writes a recording as it goes, and buffers nothing: what a call wrote survives a SIGKILL.
 pub struct Writer<W> {
     out: W,
-    nodes: Vec<NodeEncoder>,
+    nodes: BTreeMap<NodeIndex, NodeEncoder>,
 }
 
 impl<W: Write> Writer<W> {
     pub fn new(mut out: W) -> io::Result<Self> {
         out.write_all(&frame::file_header())?;
-        let nodes = Vec::new();
+        let nodes = BTreeMap::new();
         Ok(Self { out, nodes })
     }
 
-    /// Nodes are numbered from 0, in the order in which they are added.
-    pub fn add_node(&mut self, node: Node) -> io::Result<NodeIndex> {
-        let index = NodeIndex(self.nodes.len().try_into().map_err(io::Error::other)?);
-        self.nodes.push(NodeEncoder::new(index, node));
-        Ok(index)
-    }
-
-    pub fn sample(&mut self, node: NodeIndex, sample: &Sample) -> io::Result<()> {
-        let frames = self.nodes[usize::from(node.0)].encode(sample)?;
-        frames.iter().try_for_each(|f| self.out.write_all(f))
-    }
-
-    pub fn focus(&mut self, focus: &Focus) -> io::Result<()> {
-        let mut out = Sink::default();
-        wire::put_focus(&mut out, focus);
-        let frame = frame::pack(Label::global(Kind::FOCUS), &out.into_parts())?;
-        self.out.write_all(&frame)
-    }
-
-    /// Adds a warning that every report of the recording repeats.
-    pub fn note(&mut self, text: &str) -> io::Result<()> {
-        self.out.write_all(&note_frame(text)?)
+    /// A node comes before its samples.
+    pub fn write(&mut self, entry: &Entry) -> io::Result<()> {
+        match entry {
+            Entry::Node(index, node) => {
+                self.nodes
+                    .insert(*index, NodeEncoder::new(*index, node.clone()));
+                Ok(())
+            }
+            Entry::Sample(index, sample) => {
+                let node = self
+                    .nodes
+                    .get_mut(index)
+                    .ok_or(io::ErrorKind::InvalidInput)?;
+                node.encode(sample)?
+                    .iter()
+                    .try_for_each(|f| self.out.write_all(f))
+            }
+            Entry::Focus(focus) => {
+                let mut out = Sink::default();
+                wire::put_focus(&mut out, focus);
+                let frame = frame::pack(Label::global(Kind::FOCUS), &out.into_parts())?;
+                self.out.write_all(&frame)
+            }
+            Entry::Note(text) => self.out.write_all(&note_frame(text)?),
+        }
     }
 
     /// Marks the recording as complete.

@@ -6,12 +6,14 @@ mod columns;
 mod decoder;
 mod encoder;
 mod frame;
+#[cfg(feature = "kernel")]
 mod look_back;
 mod sample;
+#[cfg(feature = "kernel")]
 pub mod stream;
 #[cfg(test)]
 pub mod tests;
 mod wire;
 
-pub use decoder::{Damage, Decoder, Entry, Error};
+pub use decoder::{Decoder, Entry, Error};
 pub use encoder::{NodeIndex, Writer};

@@ -7,6 +7,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::columns::{Column, Sink};
+use super::decoder::Damage;
 use super::frame::{self, Kind, Label};
 use super::*;
 use crate::model::focus::{Focus, Subject};
@@ -138,7 +139,6 @@ fn entries() -> Vec<Entry> {
         Entry::Focus(Focus {
             title: "statefulset shop/cart".into(),
             any_of: vec![
-                Subject::Cgroup("/group-1".into()),
                 Subject::Pod {
                     namespace: namespace.clone(),
                     name: "cart-2".into(),
@@ -167,13 +167,7 @@ fn entries() -> Vec<Entry> {
 fn encode(entries: &[Entry]) -> Vec<u8> {
     let mut writer = Writer::new(Vec::new()).unwrap();
     for entry in entries {
-        match entry {
-            Entry::Node(_, node) => writer.add_node(node.clone()).map(drop),
-            Entry::Sample(node, sample) => writer.sample(*node, sample),
-            Entry::Focus(focus) => writer.focus(focus),
-            Entry::Note(text) => writer.note(text),
-        }
-        .unwrap();
+        writer.write(entry).unwrap();
     }
     writer.finish().unwrap()
 }

@@ -72,7 +72,6 @@ struct PodNameV1<'a> {
 enum SubjectV1<'a> {
     Pod(&'a str, &'a str),
     Workload(&'a str, &'a str, &'a str),
-    Cgroup(&'a str),
 }
 
 pub fn put_node(out: &mut Sink, node: &Node) {
@@ -224,7 +223,6 @@ pub fn put_focus(out: &mut Sink, focus: &Focus) {
                 kind,
                 name,
             } => SubjectV1::Workload(namespace, kind, name),
-            Subject::Cgroup(path) => SubjectV1::Cgroup(path),
         };
         out.put(General, subject);
     });
@@ -244,7 +242,6 @@ pub fn take_focus(input: &mut Source) -> Option<Focus> {
                     kind: kind.into(),
                     name: name.into(),
                 },
-                SubjectV1::Cgroup(path) => Subject::Cgroup(path.into()),
             })
         })?,
     })

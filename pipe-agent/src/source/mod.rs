@@ -11,3 +11,5 @@ pub mod kernel;
 pub mod live;
 #[cfg(feature = "kernel")]
 pub mod pods;
+pub mod remote;
+pub mod replay;

@@ -10,12 +10,13 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, Command};
 
 use super::attach::Attach;
-use crate::analysis::report::report;
+use crate::command::digest::Digest;
 use crate::command::progress::{Progress, parse_length};
+use crate::command::record::Record;
 use crate::command::stop::Stop;
 use crate::command::view::{Format, View};
-use crate::engine::Window;
 use crate::model::sample::Sample;
+use crate::recording::{Entry, NodeIndex};
 use crate::source::live::Live;
 
 const DEFAULT_LENGTH: Duration = Duration::from_secs(10);
@@ -28,6 +29,7 @@ const GRACE: Duration = Duration::from_secs(3);
   pipe-agent profile
   pipe-agent profile --duration 1m -n shop -o json
   pipe-agent profile --cgroup /system.slice/api.service --what-if 0.5,1,2
+  pipe-agent profile --record spike.pipe -o html --output-file spike.html
   pipe-agent profile -- make -j8")]
 pub struct Args {
     /// How long to measure; Ctrl-C ends early and still prints [default: 10s, or as long as COMMAND runs]
@@ -39,6 +41,9 @@ pub struct Args {
     command: Vec<OsString>,
 
     #[command(flatten)]
+    record: Record,
+
+    #[command(flatten)]
     view: View,
 
     #[command(flatten)]
@@ -47,9 +52,10 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     args.view.check_destination()?;
+    args.record.check(&args.view)?;
     let mut stop = Stop::listen()?;
-    let live = Live::attach(&args.attach.settings()).await?;
-    let mut window = Window::new(live.node().clone(), &args.view.what_if);
+    let mut live = Live::attach(&args.attach.settings()).await?;
+    live.list_unfinished_waits(true);
 
     let mut child = spawn(&args)?;
     let length = args.duration.or(child.is_none().then_some(DEFAULT_LENGTH));
@@ -62,8 +68,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             () = exited(child.as_mut()) => {}
         }
     };
+    let (mut digest, mut recorder) = (Digest::new(&args.view), args.record.start());
+    let mut take = |entry| {
+        recorder.take(&entry);
+        digest.take(&entry);
+    };
+    take(Entry::Node(NodeIndex(0), live.node().clone()));
     let measured = measure(live, end, |sample| {
-        window.add(sample);
+        take(Entry::Sample(NodeIndex(0), sample.clone()));
         Ok(())
     });
     let measured = measured.await;
@@ -74,9 +86,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         None => Ok(()),
     };
     measured?;
-    args.view
-        .print(&report(&[window.snapshot()], &args.view.filter))?;
-    ended
+    let recorded = recorder.finish();
+    digest
+        .print("nothing was measured")
+        .and(recorded)
+        .and(ended)
 }
 
 /// Hands over every sample until `end`, and then the rest.

@@ -1,20 +1,27 @@
 //! `kubectl pipe`: the commands that run on an operator's machine.
 
 mod advise;
+mod aim;
 mod connection;
 mod fleet;
 mod metrics;
+mod profile;
 mod rebalance;
+mod top;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use super::{completions, report};
 use connection::Connection;
 
 /// Shows how long containers waited for a CPU, why, and what to change.
 #[derive(Parser)]
 #[command(name = "kubectl-pipe", bin_name = "kubectl pipe", version)]
+#[command(after_help = "Examples:
+  kubectl pipe top deploy/cart -n shop
+  kubectl pipe profile deploy/cart --since 10m -o html --output-file spike.html")]
 struct Cli {
     #[command(flatten)]
     connection: Connection,
@@ -24,12 +31,22 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Watch live which of a target's containers wait, and why
+    Top(top::Args),
+    /// Measure a target, or look back, then say who waited, why, and what to change
+    Profile(profile::Args),
+    /// Print a recording, as `profile` printed it or in another format; needs no cluster
+    #[command(after_help = report::examples("kubectl pipe"))]
+    Report(report::Args),
     /// Show how wide the band of the nodes' CPU utilization is
     Fleet(fleet::Args),
     /// Advise a CPU request and limit for each workload; changes nothing
     Advise(advise::Args),
     /// Plan moves off hot nodes; only --apply evicts
     Rebalance(rebalance::Args),
+    /// Print a shell's completion script
+    #[command(after_help = completions::examples("kubectl-pipe"))]
+    Completions(completions::Args),
 }
 
 /// Runs `kubectl-pipe`. The status is 0 when done, 1 on failure and 2 on wrong usage.
@@ -40,6 +57,10 @@ pub fn main() -> ExitCode {
 
 async fn run(cli: Cli) -> anyhow::Result<()> {
     match cli.command {
+        Command::Top(args) => top::run(args, &cli.connection).await,
+        Command::Profile(args) => profile::run(args, &cli.connection).await,
+        Command::Report(args) => report::run(args),
+        Command::Completions(args) => completions::run::<Cli>(args),
         Command::Fleet(args) => fleet::run(args, &cli.connection).await,
         Command::Advise(args) => advise::run(args, &cli.connection).await,
         Command::Rebalance(args) => rebalance::run(args, &cli.connection).await,

@@ -2,6 +2,7 @@
 
 mod counters;
 mod properties;
+mod timeline;
 mod what_if;
 mod window;
 

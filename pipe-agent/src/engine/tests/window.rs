@@ -40,8 +40,6 @@ fn a_late_name_covers_the_whole_window_across_a_restart() {
         .with(ran(2, 20))
         .with(ran(3, 1).behind(1, 1).behind(2, 2));
     window.add(&start.removing(1));
-    let (first_run, second_run) = (CgroupId(1), CgroupId(2));
-    let ids = [first_run, second_run].map(|run| window.container_of(run));
     (0..30).for_each(|_| window.add(&second().with(ran(2, 20))));
     assert_eq!(
         row(&window.snapshot(), "pod:uid-cart-0/run2").usage.cpu,
@@ -56,7 +54,6 @@ fn a_late_name_covers_the_whole_window_across_a_restart() {
     assert_eq!(cart.usage.waited[Cause::Own], ms(5));
     assert_eq!(cart.container.container_id(), Some("run2"));
     assert_eq!((cart.caused, cart.culprits.len()), (ms(3), 0));
-    assert_eq!(ids.map(|id| window.row_of(id)), [cart.id; 2]);
 }
 
 #[test]

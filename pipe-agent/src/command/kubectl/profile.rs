@@ -1,0 +1,64 @@
+//! `kubectl pipe profile`
+
+use std::time::Duration;
+
+use super::aim::Aim;
+use super::connection::Connection;
+use crate::command::digest::Digest;
+use crate::command::progress::{Progress, parse_length};
+use crate::command::record::Record;
+use crate::command::stop::Stop;
+use crate::command::view::View;
+use crate::recording::Entry;
+use crate::source::remote::Span;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kubectl pipe profile deploy/cart -n shop
+  kubectl pipe profile deploy/cart --since 10m --record spike.pipe
+  kubectl pipe profile -l app=cart --since 5m -o html --output-file spike.html
+  kubectl pipe profile node/worker-3 --duration 1m")]
+pub struct Args {
+    #[command(flatten)]
+    aim: Aim,
+
+    /// How long to measure, in whole seconds; Ctrl-C ends early and still prints
+    #[arg(short, long, default_value = "10s", value_parser = parse_length)]
+    duration: Duration,
+
+    /// Look back this far instead; agents keep up to 15m unless told otherwise
+    #[arg(long, value_name = "DURATION", value_parser = parse_length)]
+    #[arg(conflicts_with = "duration")]
+    since: Option<Duration>,
+
+    #[command(flatten)]
+    record: Record,
+
+    #[command(flatten)]
+    view: View,
+}
+
+pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
+    args.view.check_destination()?;
+    args.record.check(&args.view)?;
+    let span = args.since.map_or(Span::Next(args.duration), Span::Last);
+    let (focus, mut remote) = args.aim.open(connection, span).await?;
+
+    let mut digest = Digest::new(&args.view);
+    let mut recorder = args.record.start();
+    let progress = args.since.is_none().then(|| Progress::start(args.duration));
+    let mut stop = Stop::listen()?;
+    let mut next = Some(Entry::Focus(focus));
+    while let Some(entry) = next {
+        recorder.take(&entry);
+        digest.take(&entry);
+        next = tokio::select! {
+            entry = remote.next() => entry,
+            () = stop.requested() => None,
+        };
+    }
+    drop(progress);
+
+    let recorded = recorder.finish();
+    digest.print("no node answered").and(recorded)
+}

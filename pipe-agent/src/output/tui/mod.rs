@@ -1,0 +1,157 @@
+//! `top`: a live view in the terminal.
+
+mod board;
+mod controls;
+mod detail;
+mod list;
+mod style;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, IsTerminal};
+use std::pin::pin;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use ratatui::crossterm::event::{self, Event, KeyEventKind};
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::Layout;
+use ratatui::style::Stylize;
+use ratatui::text::Line;
+use ratatui::{DefaultTerminal, Frame};
+use tokio::sync::mpsc;
+use tokio::time::{MissedTickBehavior, interval};
+use tracing::subscriber::{NoSubscriber, set_default};
+
+use super::text::{duration, printable};
+use crate::model::filter::Filter;
+use crate::recording::Entry;
+use board::Board;
+use controls::Controls;
+use style::Palette;
+
+pub struct Top {
+    board: Board,
+    controls: Controls,
+    palette: Palette,
+}
+
+impl Top {
+    pub fn new(filter: Filter) -> anyhow::Result<Self> {
+        ensure!(
+            io::stdout().is_terminal(),
+            "top needs a terminal; for a pipe or a file, use `profile`"
+        );
+        Ok(Self {
+            board: Board::new(filter),
+            controls: Controls::default(),
+            palette: Palette::from_environment(),
+        })
+    }
+
+    pub fn take(&mut self, entry: Entry) {
+        self.board.take(entry);
+    }
+
+    /// Runs until the user quits, it is told to end, or `next` ends. Cancelling `next` must lose nothing.
+    pub async fn show(
+        mut self,
+        told_to_end: impl Future<Output = ()>,
+        mut next: impl AsyncFnMut() -> anyhow::Result<Option<Entry>>,
+    ) -> anyhow::Result<()> {
+        let mut told_to_end = pin!(told_to_end);
+        // Log lines would tear the screen.
+        let _quiet = (io::stderr().is_terminal()).then(|| set_default(NoSubscriber::new()));
+        let mut screen = Screen(ratatui::try_init().context("cannot set up the terminal")?);
+        let mut events = terminal_events();
+        let mut refresh = interval(Duration::from_millis(200));
+        refresh.set_missed_tick_behavior(MissedTickBehavior::Delay);
+
+        let mut stale = true;
+        loop {
+            if stale {
+                screen.0.draw(|frame| self.draw(frame))?;
+            }
+            stale = tokio::select! {
+                () = &mut told_to_end => return Ok(()),
+                _ = refresh.tick() => self.board.refresh(),
+                event = events.recv() => match event.context("the terminal has gone")? {
+                    Event::Key(key) if key.kind != KeyEventKind::Release => {
+                        if self.controls.press(key, &mut self.board).is_break() {
+                            return Ok(());
+                        }
+                        true
+                    }
+                    _ => true,
+                },
+                entry = next() => match entry? {
+                    Some(entry) => {
+                        self.board.take(entry);
+                        false
+                    }
+                    None => bail!("no node is answering:\n{}", self.board.notes.join("\n")),
+                },
+            };
+        }
+    }
+
+    fn draw(&mut self, frame: &mut Frame) {
+        let notes = self.board.notes.len().min(3) as u16;
+        let heights = [Length(1), Fill(1), Length(notes), Length(1)];
+        let [title, body, warnings, keys] = Layout::vertical(heights).areas(frame.area());
+
+        frame.render_widget(self.title(), title);
+        match self.controls.opened() {
+            Some(key) => detail::draw(frame, body, &self.board, key, self.palette),
+            None => list::draw(frame, body, &self.board, &mut self.controls, self.palette),
+        }
+        for (note, line) in self.board.notes.iter().rev().zip(warnings.rows()) {
+            let note = format!("! {}", printable(note.lines().next().unwrap_or_default()));
+            frame.render_widget(Line::styled(note, self.palette.warning()), line);
+        }
+        frame.render_widget(self.controls.help(), keys);
+    }
+
+    fn title(&self) -> Line<'static> {
+        let report = &self.board.report;
+        let place = match (self.board.selection.title(), &report.nodes[..]) {
+            (Some(title), _) => title,
+            (None, [only]) => &only.node.name,
+            (None, _) => "",
+        };
+        let harmed = report.findings.iter().filter(|f| style::is_harmed(f));
+        let summary = format!(
+            "  last {}  {} of {} slowed  ",
+            duration(report.duration),
+            harmed.count(),
+            report.findings.len()
+        );
+        let state = if self.board.is_paused() {
+            " PAUSED "
+        } else {
+            " pipe "
+        };
+        let place = format!(" {}", printable(place));
+        Line::from_iter([state.bold().reversed(), place.bold(), summary.into()])
+    }
+}
+
+/// Gives the terminal back on every return. Ratatui's own hook does so on a panic.
+struct Screen(DefaultTerminal);
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        // It fails only if the terminal has gone.
+        let _ = ratatui::try_restore();
+    }
+}
+
+fn terminal_events() -> mpsc::Receiver<Event> {
+    let (sender, events) = mpsc::channel(64);
+    std::thread::spawn(move || {
+        while let Ok(event) = event::read()
+            && sender.blocking_send(event).is_ok()
+        {}
+    });
+    events
+}
