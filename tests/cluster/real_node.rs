@@ -36,7 +36,7 @@ fn story(driver: CgroupDriver, values: &[&str]) -> Result<()> {
     plane.create_namespace("batch")?;
     let limited = json!({
         "apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "shop", "name": "limited"},
-        "spec": spinner(0, json!({"requests": {"cpu": "100m"}, "limits": {"cpu": "100m"}})),
+        "spec": spinner(0, json!({"requests": {"cpu": "200m"}, "limits": {"cpu": "300m"}})),
     });
     let mut node = Node::boot(&plane, driver, &[limited])?;
     chart::install(&plane, values)?;
@@ -65,8 +65,8 @@ fn story(driver: CgroupDriver, values: &[&str]) -> Result<()> {
         mostly("pipe_wait_seconds_total", limited, r#"cause="throttled""#),
         mostly("pipe_wait_seconds_total", victim, r#"cause="neighbor""#),
         mostly("pipe_neighbor_wait_seconds_total", victim, noisy),
-        format!("pipe_cpu_limit_cores{{{limited}}} == 0.1"),
-        format!("pipe_cpu_request_cores{{{limited}}} == 0.1"),
+        format!("pipe_cpu_limit_cores{{{limited}}} == 0.3"),
+        format!("pipe_cpu_request_cores{{{limited}}} == 0.2"),
         format!(r#"pipe_container_info{{{victim}, qos="burstable", workload_type="deployment"}}"#),
         // The sandbox, which waited as it started.
         r#"pipe_wait_seconds_total{workload="victim", container=""} > 0"#.to_owned(),
