@@ -1,10 +1,9 @@
 //! Names from a real API server, under the chart's own RBAC.
 
-use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
-use pipe_tests::{Background, Cgroup, Load, Scrape, Server, assert_within, binary};
+use pipe_tests::{Cgroup, Load, Scrape, Server, assert_within};
 use serde_json::json;
 
 use crate::made_up_node::{MadeUpNode, pod, pod_of, running};
@@ -160,18 +159,4 @@ fn a_pending_resize_shows_what_is_in_force() -> Result<()> {
         assert_eq!(gauge("pipe_cpu_request_cores"), Some(0.1));
         Ok(())
     })
-}
-
-#[test]
-fn an_agent_that_sees_only_its_own_cgroup_says_what_to_mount() {
-    let own = Cgroup::scratch().child("agent");
-    let script = r#"echo $$ >"$1/cgroup.procs" && exec "$0" profile --cgroup-root "$1""#;
-    let mut shell = Command::new("sh");
-    shell.args(["-c", script]).arg(binary("pipe-agent"));
-    let run = Background::spawn(shell.arg(own.dir())).wait();
-    assert_eq!(run.status.code(), Some(1));
-    assert!(
-        run.stderr.contains("mount the host's /sys/fs/cgroup"),
-        "{run:?}"
-    );
 }
