@@ -58,5 +58,6 @@ pub struct Layout {
     pub tg_cfs_rq_is_per_cpu: u16,
     pub cgroup_kn: u16,
     pub kn_id: u16,
-    pub unused: [u16; 2],
+    pub tg_css_children: u16,
+    pub unused: u16,
 }

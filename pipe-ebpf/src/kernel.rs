@@ -268,6 +268,12 @@ impl<A: Access> Group<A> {
         field!(self.tg_css_serial)
     }
 
+    #[inline(always)]
+    pub fn has_children(self) -> bool {
+        let list = config!(layout.tg_css_children);
+        read::<A, usize>(self.0, list) != self.0.wrapping_add(list.into())
+    }
+
     /// The inode of its directory. An autogroup has none, and counts as the root.
     #[inline(always)]
     pub fn cgroup_id(self) -> u64 {

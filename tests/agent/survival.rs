@@ -153,3 +153,31 @@ fn two_agents_at_once_are_both_right_and_outlive_a_third() {
     let profiled = report.row(&web).number("throttle.seconds");
     assert_within(0.01, "profile, throttled", profiled, throttled);
 }
+
+#[test]
+fn few_descriptors_are_enough_for_many_limits() {
+    let scratch = Cgroup::scratch();
+    let cgroups: Vec<_> = (0..80)
+        .map(|index| scratch.child(index.to_string()).with_limit(0.5))
+        .collect();
+    let nap = Load::sleeper(std::time::Duration::from_millis(200));
+    let _loads: Vec<_> = cgroups
+        .iter()
+        .map(|cgroup| nap.started_in(cgroup))
+        .collect();
+    let mut command = std::process::Command::new("prlimit");
+    let server = Server::spawn(
+        command
+            .arg("--nofile=70")
+            .arg(pipe_tests::binary("pipe-agent"))
+            .arg("serve"),
+    );
+
+    cgroups[79].set_limit(0.25);
+    let scrape = server.fresh_scrape();
+    let limits: f64 = cgroups
+        .iter()
+        .map(|it| scrape.of(it, "pipe_cpu_limit_cores"))
+        .sum();
+    assert_eq!(limits, 39.75);
+}

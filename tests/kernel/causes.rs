@@ -98,3 +98,40 @@ fn the_same_quota_on_parent_and_child_counts_once() {
     assert_eq!(row.text("limited_by"), container.path());
     assert!(report.find(&pod.path()).is_none());
 }
+
+#[test]
+fn the_causes_add_up_to_all_that_the_kernel_counted() {
+    let stage = stage();
+    let (mixed, hog) = (stage.child("mixed").with_limit(0.2), stage.child("hog"));
+    let load = Load::spin(20).on_cpus(&[0]).parked_in(&mixed);
+    let report = profile(&[&load, &Load::spin(1).on_cpus(&[0]).parked_in(&hog)]);
+
+    let causes =
+        ["throttled", "self", "neighbor", "wakeup"].map(|name| cause(report.row(&mixed), name));
+    assert!(
+        causes[..3].iter().all(|&seconds| seconds > 0.0),
+        "{causes:?}"
+    );
+    assert_within(
+        0.001,
+        "sum of causes",
+        causes.iter().sum(),
+        load.schedstat().wait.as_secs_f64(),
+    );
+}
+
+#[test]
+fn throttling_from_before_the_run_is_not_part_of_it() {
+    let stage = stage();
+    let (freed, hog) = (stage.child("freed").with_limit(0.1), stage.child("hog"));
+    let load = Load::spin(1).on_cpus(&[0]).parked_in(&freed);
+    load.run_for(ms(1000));
+    freed.remove_limit();
+    load.pin(&[1]);
+    load.run_for(ms(10));
+
+    load.pin(&[0]);
+    let _hogs = Load::spin(2).on_cpus(&[0]).started_in(&hog);
+    let report = profile(&[&load]);
+    assert_eq!(report.row(&freed).number("throttle.count"), 0.0);
+}

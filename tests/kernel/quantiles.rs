@@ -16,13 +16,14 @@ fn assert_quantiles(what: &str, row: Row, load: &Load) {
     // The few waits that the thread could not tell apart may lie anywhere in the order.
     let total = load.schedstat().count as usize;
     let unknown = total - exact.len();
+    assert!(
+        unknown * 100 < total,
+        "{unknown} of {total} waits are unknown"
+    );
     for (name, quantile) in [("p50", 0.5), ("p99", 0.99)] {
         let rank = (quantile * total as f64).ceil() as usize - 1;
         let lowest = exact[rank.saturating_sub(unknown)].as_secs_f64();
-        let highest = exact
-            .get(rank)
-            .unwrap_or(&load.schedstat().wait)
-            .as_secs_f64();
+        let highest = exact[rank.min(exact.len() - 1)].as_secs_f64();
         let reported = row.number(&format!("wait.{name}_seconds"));
         println!("measured: {what}, {name}: {reported:.6} against {lowest:.6} to {highest:.6}");
         assert!((lowest * 0.9 - RESOLUTION..=highest * 1.1 + RESOLUTION).contains(&reported));

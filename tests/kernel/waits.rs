@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::Instant;
 
-use pipe_tests::{Load, Profile, assert_within};
+use pipe_tests::{Load, Profile, assert_within, wait_until};
 
 use crate::scene::{
     RUN, assert_adds_up, assert_counts_short_lived, ms, profile, profile_during, schedstat, stage,
@@ -56,7 +56,7 @@ fn a_sleeper_that_is_migrated_has_not_waited() {
     let (waited, kernel) = (row.number("wait.seconds"), kernel.sum::<f64>());
     println!("measured: migrated sleepers: {waited:.2} s, where schedstat has {kernel:.2} s");
     assert!(
-        row.number("wait.max_seconds") < nap.as_secs_f64(),
+        row.number("wait.max_seconds") < nap.as_secs_f64() / 2.0,
         "{row:#?}"
     );
 }
@@ -107,4 +107,30 @@ fn a_thread_that_is_still_frozen_at_the_end_is_reported() {
         duration,
     );
     assert_eq!(row.text("verdict"), "throttled");
+}
+
+#[test]
+fn any_number_of_starving_threads_is_reported() {
+    let stage = stage();
+    let crowd = stage.child("crowd").with_weight(1);
+    let starving = Load::spin(300).on_cpus(&[0]).started_in(&crowd);
+    wait_until("every thread to be runnable", || {
+        starving.threads().iter().all(|it| it.state == 'R')
+    });
+    let hog = Load::spin(1)
+        .on_cpus(&[0])
+        .started_in(&stage.child("bully").with_weight(10_000));
+
+    let profile = Profile::start(&[]);
+    sleep(RUN);
+    let report = profile.finish();
+    drop(hog);
+
+    let duration = report.json["duration_seconds"].as_f64().unwrap();
+    assert_within(
+        0.05,
+        "300 starving",
+        report.row(&crowd).number("wait.seconds"),
+        300.0 * duration,
+    );
 }

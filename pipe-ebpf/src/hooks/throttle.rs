@@ -51,9 +51,11 @@ extern "C" fn pipe_throttle_point(group: u64, run_queue: u64, throttle_count: u3
         aya_log_ebpf::warn!((), "cannot find the queue of cgroup {}", group.cgroup_id());
         return 0;
     };
-    if queue.throttle_count() == throttle_count {
+    // A parent is throttled along with its children, but only a cgroup whose own threads were
+    // stopped has an episode. `sched_switch` sees those of a parent's.
+    if queue.throttle_count() == throttle_count && !group.has_children() {
         Cpu::locked(run_queue.cpu(), |cpu| {
-            let cell = Cell::of_recent(cpu, group)?;
+            let cell = Cell::of(cpu, group)?;
             let now = run_queue.clock();
             let saw_start = cell.is_open() || Queue::<Probed>::has_episode_clock();
             if throttle_count == 0 || saw_start {

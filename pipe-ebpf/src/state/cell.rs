@@ -57,7 +57,7 @@ impl Cell {
 
     /// The cell of a group that has a thread on this CPU.
     #[inline(always)]
-    pub fn of(cpu: Cpu, group: Group) -> Option<&'static Self> {
+    pub fn of<A: Access>(cpu: Cpu, group: Group<A>) -> Option<&'static Self> {
         let cell = Self::at(cpu, group)?;
         let (serial, generation) = (group.serial(), cpu.seen_generation.get());
         if cell.serial.get() != serial {
@@ -74,18 +74,6 @@ impl Cell {
         cell.slot.set(slot as u16);
         cell.generation.set(generation);
         Some(cell)
-    }
-
-    /// The cell of a group whose own threads ran on this CPU lately. A parent is throttled along
-    /// with its children, but only the cgroup whose threads were stopped has an episode.
-    #[inline(always)]
-    pub fn of_recent<A: Access>(cpu: Cpu, group: Group<A>) -> Option<&'static Self> {
-        let cell = Self::at(cpu, group)?;
-        let age = cpu
-            .seen_generation
-            .get()
-            .wrapping_sub(cell.generation.get());
-        (cell.serial.get() == group.serial() && age <= 1).then_some(cell)
     }
 
     /// What is known of a group on this CPU, for a reader without the lock to work on.

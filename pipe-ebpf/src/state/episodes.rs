@@ -66,12 +66,15 @@ pub fn observe<A: Access>(cpu: Cpu, cell: &Cell, queue: Queue<A>, now: u64, wait
     cell.throttled_time.set(total);
     let length = if flags & REPORTED != 0 {
         0
-    } else if exact && flags & UNSEEN == 0 {
+    } else if flags & UNSEEN != 0 {
+        // Unless it all fits into this wait, it is older than Pipe's run.
+        if grown <= waited { grown } else { 0 }
+    } else if exact && !queue.group().has_children() {
         grown
-    } else if was_open {
+    } else if was_open && !queue.group().has_children() {
         grown.min(now.saturating_sub(since))
     } else {
-        // The rest is older than Pipe's run, or passed while the queue was empty.
+        // The rest passed while none of the group's own threads was in the queue.
         grown.min(waited)
     };
 

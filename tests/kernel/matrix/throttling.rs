@@ -1,6 +1,6 @@
 //! Throttled time against `cpu.stat`.
 
-use pipe_tests::{Load, assert_within, hook_mode};
+use pipe_tests::{Hierarchy, Load, assert_within, hook_mode};
 
 use crate::scene::{assert_throttled_as, cause, ms, profile, schedstat, share_of, stage};
 
@@ -56,7 +56,10 @@ fn a_quota_on_the_parent_only() {
     let (child, idle) = (parent.child("child"), parent.child("idle"));
     let load = Load::spin(1).on_cpus(&[0]).parked_in(&child);
     let _parked = Load::spin(1).on_cpus(&[0]).parked_in(&idle);
-    let report = profile(&[&load]);
+    // Only cgroup v1 lets a parent have threads of its own.
+    let napping = (Hierarchy::get().version == 1)
+        .then(|| Load::sleeper(ms(1050)).on_cpus(&[0]).parked_in(&parent));
+    let report = profile(&napping.iter().chain([&load]).collect::<Vec<_>>());
 
     let row = report.row(&child);
     assert_throttled_as("inherited quota", row, parent.stat().throttled);
@@ -68,7 +71,11 @@ fn a_quota_on_the_parent_only() {
         .iter()
         .filter_map(|it| report.find(&it.path()))
     {
-        assert_eq!(bystander.number("throttle.seconds"), 0.0);
+        let (throttled, waited) = (
+            bystander.number("throttle.seconds"),
+            bystander.number("wait.seconds"),
+        );
+        assert!(throttled <= waited * 1.01, "{bystander:#?}");
     }
 }
 

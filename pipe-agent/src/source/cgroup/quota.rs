@@ -15,10 +15,13 @@ use crate::model::identity::Limit;
 /// Quota and period.
 type Quota = Option<(Duration, Duration)>;
 
-/// A cgroup's files, kept open: reading one again costs a fraction of opening it, and fails once
-/// the cgroup is removed.
+/// Descriptors left for everything else that the agent opens.
+const RESERVED_FILES: u64 = 512;
+
 struct Watched {
-    files: Vec<File>,
+    /// Kept open where the limit on descriptors allows, as reading one again costs a fraction of
+    /// opening it. Either fails once the cgroup is removed.
+    files: Option<Vec<File>>,
     quota: Quota,
 }
 
@@ -31,6 +34,7 @@ pub struct Changes {
 pub struct Quotas {
     hierarchy: Hierarchy,
     watched: HashMap<PathBuf, Watched>,
+    most_kept_open: usize,
 }
 
 impl Quotas {
@@ -40,7 +44,10 @@ impl Quotas {
         if let Err(error) = setrlimit(Resource::Nofile, open_files) {
             tracing::warn!("cannot raise the limit on open files: {error}");
         }
+        let allowed = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         Self {
+            most_kept_open: allowed.saturating_sub(RESERVED_FILES) as usize
+                / file_names(hierarchy.version).len(),
             hierarchy,
             watched: HashMap::new(),
         }
@@ -49,17 +56,18 @@ impl Quotas {
     /// Reads again every quota that [`Self::limit`] has needed.
     pub fn refresh(&mut self) -> Changes {
         let mut changes = Changes::default();
-        self.watched
-            .retain(|_, watched| match read(&watched.files) {
-                Ok(quota) => {
-                    changes.quota_changed |= std::mem::replace(&mut watched.quota, quota) != quota;
-                    true
-                }
-                Err(_) => {
-                    changes.cgroup_removed = true;
-                    false
-                }
-            });
+        self.watched.retain(|dir, watched| {
+            let quota = match &watched.files {
+                Some(files) => read(files),
+                None => open(dir, self.hierarchy.version).and_then(|files| read(&files)),
+            };
+            let Ok(quota) = quota else {
+                changes.cgroup_removed = true;
+                return false;
+            };
+            changes.quota_changed |= std::mem::replace(&mut watched.quota, quota) != quota;
+            true
+        });
         changes
     }
 
@@ -88,26 +96,28 @@ impl Quotas {
         if let Some(watched) = self.watched.get(dir) {
             return watched.quota;
         }
-        let names: &[&str] = match self.hierarchy.version {
-            Version::V1 => &["cpu.cfs_quota_us", "cpu.cfs_period_us"],
-            Version::V2 => &["cpu.max"],
-        };
-        let files: io::Result<Vec<_>> = names
-            .iter()
-            .map(|name| File::open(dir.join(name)))
-            .collect();
-        let files = files.inspect_err(|error| {
-            // The root of a v2 hierarchy has no such file.
-            if error.kind() != io::ErrorKind::NotFound {
-                tracing::warn!("cannot read the quota of {dir:?}: {error}");
-            }
-        });
-        let files = files.ok()?;
+        // The root of a v2 hierarchy has no such file.
+        let files = open(dir, self.hierarchy.version).ok()?;
         let quota = read(&files).ok()?;
+        let files = (self.watched.len() < self.most_kept_open).then_some(files);
         self.watched
             .insert(dir.to_owned(), Watched { files, quota });
         quota
     }
+}
+
+fn file_names(version: Version) -> &'static [&'static str] {
+    match version {
+        Version::V1 => &["cpu.cfs_quota_us", "cpu.cfs_period_us"],
+        Version::V2 => &["cpu.max"],
+    }
+}
+
+fn open(dir: &Path, version: Version) -> io::Result<Vec<File>> {
+    file_names(version)
+        .iter()
+        .map(|name| File::open(dir.join(name)))
+        .collect()
 }
 
 /// The quota and then the period, in microseconds, in one file or two. No limit is `max` or `-1`.

@@ -91,7 +91,8 @@ fn layout(kernel: &Structures) -> Result<Layout, Error> {
         tg_cfs_rq_is_per_cpu: kernel.points_to_structure("task_group.cfs_rq").into(),
         cgroup_kn: required(&["cgroup.kn"], POINTER)?,
         kn_id: required(&["kernfs_node.id"], U64)?,
-        unused: [0; 2],
+        tg_css_children: required(&["task_group.css.children.next"], POINTER)?,
+        unused: 0,
     })
 }
 

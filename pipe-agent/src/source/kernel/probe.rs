@@ -1,7 +1,7 @@
 //! The attached programs, and one reading of them.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use aya::maps::RingBuf;
@@ -22,6 +22,7 @@ use crate::model::identity::CgroupId;
 use crate::model::node::HookMode;
 use crate::model::sample::{Activity, LongWait, Loss};
 
+/// Beyond the longest of each cgroup, in any sample but the last of a run.
 const MOST_UNFINISHED_WAITS: usize = 256;
 
 /// Decides which cgroups are measured by themselves.
@@ -121,7 +122,7 @@ impl Probe {
     ) -> Result<Reading, Error> {
         let now = self.cpus.clock();
         let mut unfinished = if list_unfinished {
-            self.unfinished_waits(now)?
+            self.unfinished_waits(now, is_last)?
         } else {
             Vec::new()
         };
@@ -166,13 +167,16 @@ impl Probe {
         })
     }
 
-    fn unfinished_waits(&mut self, now: u64) -> Result<Vec<Wait>, Error> {
+    fn unfinished_waits(&mut self, now: u64, all: bool) -> Result<Vec<Wait>, Error> {
         self.walk[0].now.set(now);
         let output = self.programs.walk()?;
         let records = output.chunks_exact(size_of::<Wait>());
         let mut waits: Vec<Wait> = records.map(bytemuck::pod_read_unaligned).collect();
         waits.sort_unstable_by_key(|wait| Reverse(wait.duration));
-        waits.truncate(MOST_UNFINISHED_WAITS);
+        let (mut rank, mut slots) = (0.., HashSet::new());
+        waits.retain(|wait| {
+            slots.insert(wait.slot) | all | (rank.next() < Some(MOST_UNFINISHED_WAITS))
+        });
         Ok(waits)
     }
 

@@ -137,11 +137,14 @@ impl Registry for Catalog {
         let changes = self.quotas.refresh();
         let seen = slotted.iter().chain(unslotted).copied();
         let new: Vec<_> = seen.filter(|id| !self.entries.contains_key(id)).collect();
-        if !new.is_empty() || changes.cgroup_removed || self.walked_at.elapsed() >= WALK_INTERVAL {
+        let tree_changed =
+            !new.is_empty() || changes.cgroup_removed || self.walked_at.elapsed() >= WALK_INTERVAL;
+        if tree_changed {
             self.walk(new);
         }
         self.rank();
-        self.describe(names_changed || changes.quota_changed);
+        // Turning the CPU controller off and on again replaces the quota files of a cgroup that stays.
+        self.describe(names_changed || changes.quota_changed || tree_changed);
         // One that was put out and is let in again at once has not left.
         self.news.removed.retain(|id| {
             self.entries
