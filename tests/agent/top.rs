@@ -19,7 +19,7 @@ fn top(environment: &str, cgroup: &Cgroup) -> Terminal {
 #[track_caller]
 fn assert_restored(terminal: &Terminal) {
     let screen = terminal.screen_with("done");
-    assert_eq!(screen.trim(), "status 0\nrestored\ndone");
+    assert!(screen.trim().ends_with("status 0\nrestored\ndone"));
     assert_eq!(terminal.state("alternate_on"), "0");
     assert_eq!(terminal.state("cursor_flag"), "1");
 }

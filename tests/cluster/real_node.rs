@@ -31,6 +31,8 @@ mod full {
 /// A static pod spins against its limit on one CPU, while on the other, `batch/noisy` crowds out
 /// `shop/victim`.
 fn story(driver: CgroupDriver, values: &[&str]) -> Result<()> {
+    // It takes half a minute under emulation, so only `full` has it.
+    let tries_debug_line = matches!(driver, CgroupDriver::Cgroupfs);
     let plane = ControlPlane::start()?.with_controllers()?;
     plane.create_namespace("shop")?;
     plane.create_namespace("batch")?;
@@ -83,6 +85,9 @@ fn story(driver: CgroupDriver, values: &[&str]) -> Result<()> {
 
     plane.kubectl(&["delete", "-n=batch", "deploy/noisy", "--cascade=foreground"])?;
     a_look_back_names_the_culprit_of_a_spike_that_is_over(&plane)?;
+    if tries_debug_line {
+        the_debug_line_works_without_an_agent(&plane)?;
+    }
 
     plane.kubectl(&["delete", "-n=shop", "deploy/victim"])?;
     a_rolling_update_ends_ready(&plane, &mut node)
@@ -112,6 +117,17 @@ fn a_look_back_names_the_culprit_of_a_spike_that_is_over(plane: &ControlPlane) -
     terminal.screen_when("the victim", |screen| {
         screen.contains("/app") && screen.contains("ghost")
     });
+    Ok(())
+}
+
+fn the_debug_line_works_without_an_agent(plane: &ControlPlane) -> Result<()> {
+    let advice = kubectl_pipe(plane, "profile node/real --agent-namespace shop").stderr;
+    let line = advice.lines().find(|line| line.contains("kubectl debug"));
+    let line = line.expect(&advice).replace("REGISTRY", "localhost");
+    let script = format!("KUBECONFIG={:?} {line}", plane.kubeconfig());
+    let terminal = plane.network().enter(|| Ok(Terminal::run(&script)))?;
+    terminal.resize(120, 200);
+    terminal.screen_with("shop/limited-real/app");
     Ok(())
 }
 

@@ -22,7 +22,10 @@ pub struct Args {
 pub fn run<Cli: CommandFactory>(args: Args) -> anyhow::Result<()> {
     let mut command = Cli::command();
     let name = command.get_name().to_owned();
+    // clap_complete's bash script never finds the subcommands of a name that has a hyphen.
+    let stand_in = name.replace('-', "_");
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut command, name, &mut script);
-    to_stdout(|out| out.write_all(&script))
+    clap_complete::generate(args.shell, &mut command, &stand_in, &mut script);
+    let script = String::from_utf8(script)?.replace(&stand_in, &name);
+    to_stdout(|out| out.write_all(script.as_bytes()))
 }

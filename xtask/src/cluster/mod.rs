@@ -35,6 +35,7 @@ pub fn run(sh: &Shell, arguments: &Arguments) -> Result<()> {
             ("npm", "npm"),
             ("openssl", "openssl"),
             ("qemu-system-x86_64", "qemu-system-x86"),
+            ("tmux", "tmux"),
             ("xz", "xz-utils"),
         ],
     )?;
