@@ -2,6 +2,7 @@
 
 mod agent;
 mod busy_node;
+mod rebalance;
 mod report;
 mod switch;
 
@@ -23,6 +24,8 @@ enum Benchmark {
     Agent(agent::Arguments),
     /// The time, memory and page size of a report of a long recording
     Report(report::Arguments),
+    /// The time and memory that a rebalance plan for a very large cluster takes
+    Rebalance(rebalance::Arguments),
 }
 
 impl Benchmark {
@@ -31,6 +34,7 @@ impl Benchmark {
             Self::Switch(arguments) => switch::run(&arguments),
             Self::Agent(arguments) => agent::run(&arguments),
             Self::Report(arguments) => report::run(&arguments),
+            Self::Rebalance(arguments) => rebalance::run(&arguments),
         }
     }
 }

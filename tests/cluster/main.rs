@@ -4,6 +4,7 @@ mod alerts;
 mod api_server_failure;
 mod chart;
 mod dashboards;
+mod fleet;
 mod made_up_node;
 mod naming;
 mod plugin;

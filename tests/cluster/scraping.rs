@@ -70,6 +70,8 @@ fn series_keep_their_own_names_and_feed_every_panel() -> Result<()> {
             let prometheus = prometheus?;
             labels_are_of_the_measured(&prometheus, &service)?;
             prometheus.wait_for(r#"container:pipe_wait_ratio:rate5m{workload="cart"} > 0.5"#)?;
+            prometheus
+                .wait_for(r#"workload:pipe_cpu_burst_cores:p999_5m{workload="cart"} > 0.05"#)?;
             for name in ["workload", "node", "fleet"] {
                 let dashboard = read(&deploy(&format!("chart/dashboards/{name}.json")))?;
                 retry(PATIENCE, || has_data(&dashboard, &prometheus, kind))

@@ -31,6 +31,7 @@ mod schedstat;
 mod scrape;
 mod server;
 mod storm;
+mod stub;
 mod terminal;
 
 pub use browser::Browser;
@@ -47,4 +48,5 @@ pub use schedstat::Schedstat;
 pub use scrape::{Scrape, Series};
 pub use server::{Server, free_port, http_get};
 pub use storm::{churn_cgroups, fork_storm};
+pub use stub::{Stub, StubRequest};
 pub use terminal::Terminal;

@@ -117,7 +117,7 @@ mod tests {
             let usage = NodeUsage {
                 utilization,
                 cores,
-                coverage: 1.0,
+                cores_seen: cores,
             };
             (format!("n{at}"), usage)
         };

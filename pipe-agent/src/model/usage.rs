@@ -26,8 +26,8 @@ pub struct NodeUsage {
     /// The share of CPU time that was not idle, in percent.
     pub utilization: f64,
     pub cores: f64,
-    /// The share of the window that its data covers.
-    pub coverage: f64,
+    /// Its cores, times the share of the window that its data covers.
+    pub cores_seen: f64,
 }
 
 /// By node, then by namespace and name. Pods that ended within the window are here too.

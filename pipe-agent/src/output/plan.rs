@@ -24,7 +24,7 @@ pub fn write(plan: &Plan, out: &mut dyn Write) -> io::Result<()> {
             counted(plan.moves.len(), "move"),
             plan.predicted_width_points,
         );
-        writeln!(out, "After {count}: {width:.1} points, as predicted.\n")?;
+        writeln!(out, "Predicted after {count}: {width:.1} points.\n")?;
         writeln!(out, "{}\n", moves(plan))?;
         writeln!(
             out,

@@ -1,7 +1,7 @@
 //! Real Kubernetes parts and a real Prometheus, each test's in a network namespace of its own.
 //! `cargo xtask cluster` puts their programs on `PATH`.
 
-mod certificates;
+pub mod certificates;
 pub mod chart;
 mod control_plane;
 mod network;

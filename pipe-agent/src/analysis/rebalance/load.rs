@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use super::Observed;
 use crate::model::cluster::{Node, Pod, WorkloadId};
-use crate::model::usage::{NodeUsage, PodUsage};
+use crate::model::usage::PodUsage;
 
 /// A pod seen for less than this is taken to use what the other replicas do.
 const SETTLING: Duration = Duration::from_mins(2);
@@ -17,6 +17,8 @@ const SUSTAINED: f64 = 0.5;
 
 pub struct Loads<'a> {
     observed: &'a Observed<'a>,
+    /// By node: the share of the window that its data covers.
+    coverage: HashMap<&'a str, f64>,
     /// The sum and the number of the measured replicas' loads.
     replicas: HashMap<&'a WorkloadId, (f64, f64)>,
 }
@@ -30,8 +32,13 @@ pub struct Measured {
 
 impl<'a> Loads<'a> {
     pub fn new(observed: &'a Observed<'a>) -> Self {
+        let coverage = |node: &'a Node| {
+            let usage = observed.nodes.nodes.get(&node.name)?;
+            (node.cores > 0.0).then_some((node.name.as_str(), usage.cores_seen / node.cores))
+        };
         let mut loads = Self {
             observed,
+            coverage: observed.cluster.nodes.iter().filter_map(coverage).collect(),
             replicas: HashMap::new(),
         };
         for pod in &observed.cluster.pods {
@@ -44,8 +51,8 @@ impl<'a> Loads<'a> {
     }
 
     pub fn measured(&self, pod: &Pod) -> Option<Measured> {
-        let (node, usage) = self.usage(pod)?;
-        let seen = node.coverage * usage.presence;
+        let usage = self.usage(pod)?;
+        let seen = self.coverage.get(pod.node.as_deref()?)? * usage.presence;
         let is_sustained = seen >= SUSTAINED;
         (is_sustained || self.observed.window.mul_f64(seen) >= SETTLING).then_some(Measured {
             cores: usage.cores / seen,
@@ -57,12 +64,13 @@ impl<'a> Loads<'a> {
     /// In percent: what the node does apart from pods, and what its present pods do.
     pub fn utilization(&self, node: &Node, pods: &[&Pod]) -> Option<f64> {
         let usage = self.observed.nodes.nodes.get(&node.name)?;
+        let coverage = self.coverage.get(&*node.name)?;
         let in_window = self.observed.pods.get(&node.name).into_iter().flatten();
-        let in_window: f64 = in_window.map(|(_, pod)| pod.cores / usage.coverage).sum();
+        let in_window: f64 = in_window.map(|(_, pod)| pod.cores / coverage).sum();
         let staying = pods.iter().filter(|pod| !pod.is_terminating());
         let now: f64 = staying.map(|pod| self.cores(pod)).sum();
         let utilization = usage.utilization + 100.0 * (now - in_window) / node.cores;
-        (node.cores > 0.0).then_some(utilization.clamp(0.0, 100.0))
+        Some(utilization.clamp(0.0, 100.0))
     }
 
     fn cores(&self, pod: &Pod) -> f64 {
@@ -79,10 +87,9 @@ impl<'a> Loads<'a> {
         replicas.map_or(pod.requests.cores(), |(sum, count)| sum / count)
     }
 
-    fn usage(&self, pod: &Pod) -> Option<(&NodeUsage, &PodUsage)> {
+    fn usage(&self, pod: &Pod) -> Option<&PodUsage> {
         let node = pod.node.as_ref()?;
         let name = (pod.namespace.clone(), pod.name.clone());
-        let usage = self.observed.pods.get(node)?.get(&name)?;
-        Some((self.observed.nodes.nodes.get(node)?, usage))
+        self.observed.pods.get(node)?.get(&name)
     }
 }

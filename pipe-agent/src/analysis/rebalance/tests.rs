@@ -64,7 +64,7 @@ impl World {
             let usage = NodeUsage {
                 utilization,
                 cores: 10.0,
-                coverage: 1.0,
+                cores_seen: 10.0,
             };
             world.nodes.nodes.insert(format!("n{at}"), usage);
         }
@@ -285,6 +285,18 @@ fn a_window_that_still_holds_a_move_does_not_cause_another() {
     world.pod().node = Some("n1".into());
     let plan = world.plan(POLICY);
     assert_eq!((plan.width_points, plan.moves.len()), (0.0, 0));
+}
+
+#[test]
+fn a_gap_in_a_nodes_data_does_not_shrink_its_pods() {
+    let mut world = World::lopsided();
+    world.nodes.nodes.get_mut("n0").unwrap().cores_seen = 7.5;
+    world.usage("p0").cores = 1.5;
+    let plan = world.plan(POLICY);
+    assert_eq!(
+        (plan.nodes[0].utilization, plan.moves[0].used_cores),
+        (90.0, 2.0)
+    );
 }
 
 #[test]

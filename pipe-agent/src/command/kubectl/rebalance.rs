@@ -111,6 +111,11 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         Format::Table if plan.moves.is_empty() => output::plan::write(&plan, out),
         Format::Table => {
             output::plan::write(&plan, out)?;
+            if plan.predicted_width_points > args.max_width {
+                let why =
+                    "Caps, budgets or a lack of room keep this plan from reaching --max-width";
+                writeln!(out, "\n{why}; another may go further.")?;
+            }
             let next = match &args.save {
                 Some(path) => format!("--apply {}", path.display()),
                 None => "--save PLAN, then --apply PLAN".to_owned(),

@@ -36,10 +36,12 @@ pub async fn nodes(prometheus: &Prometheus, window: Duration) -> Result<PoolUsag
     let up = prometheus.series("up", r#"node!="""#);
     let (recent, window) = (span(window.min(RECENT)), span(window));
     let rate = |series, span| format!("sum by (node) (rate({series}[{span}]))");
-    let (idle_rate, total, lately, known) = futures::try_join!(
+    let fullest = format!("max_over_time({}[{window}:{recent}])", rate(&all, &recent));
+    let (idle_rate, total, lately, fullest, known) = futures::try_join!(
         by_node(prometheus, rate(&idle, &window)),
         by_node(prometheus, rate(&all, &window)),
         by_node(prometheus, rate(&all, &recent)),
+        by_node(prometheus, fullest),
         by_node(
             prometheus,
             format!(
@@ -54,11 +56,11 @@ pub async fn nodes(prometheus: &Prometheus, window: Duration) -> Result<PoolUsag
         match (idle_rate.get(&name), total.get(&name), lately.get(&name)) {
             (Some(idle), Some(&total), Some(&lately)) if lately > 0.0 && total > 0.0 => {
                 // The modes add up to one second per CPU and second; a gap only lowers the sum.
-                let cores = total.max(lately).round().max(1.0);
+                let fullest = fullest.get(&name).map_or(lately, |most| most.max(lately));
                 let node = NodeUsage {
                     utilization: 100.0 * (1.0 - idle / total).clamp(0.0, 1.0),
-                    cores,
-                    coverage: (total / cores).min(1.0),
+                    cores: total.max(fullest).round().max(1.0),
+                    cores_seen: total,
                 };
                 usage.nodes.insert(name, node);
             }
