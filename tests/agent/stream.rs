@@ -1,6 +1,6 @@
 //! The look-back and the live stream of `serve`.
 
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::net::{Ipv4Addr, TcpStream};
 use std::time::Duration;
 
@@ -38,18 +38,4 @@ fn the_stream_is_only_on_its_own_port_of_127_0_0_1() {
     // A listener on every address would answer on this loopback address too.
     let elsewhere = TcpStream::connect((Ipv4Addr::new(127, 0, 0, 2), port));
     assert_eq!(elsewhere.unwrap_err().kind(), ErrorKind::ConnectionRefused);
-}
-
-#[test]
-fn readers_that_read_nothing_do_not_hold_up_collection() {
-    let port = free_port();
-    let server = Server::start(&["--stream-port", &port.to_string()]);
-    let _stalled = ["GET /api/v1/stream HTTP/1.0\r\n\r\n", "GET /api"].map(|request| {
-        let mut reader = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
-        reader.write_all(request.as_bytes()).unwrap();
-        reader
-    });
-    server.fresh_scrape();
-    server.fresh_scrape();
-    assert_eq!(server.get("/healthz").0, 200);
 }

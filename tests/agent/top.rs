@@ -1,6 +1,6 @@
 //! `top`, in a real terminal.
 
-use pipe_tests::{Background, Cgroup, Load, Signal, Terminal, agent, binary};
+use pipe_tests::{Background, Cgroup, Load, Signal, Terminal, agent, binary, wait_for};
 use rustix::process::{Pid, kill_process};
 
 /// Runs `top`, and then says how it ended and whether the terminal's modes are as they were.
@@ -96,6 +96,20 @@ fn it_restores_the_terminal_on_a_signal() {
         kill_process(Pid::from_raw(top.pid).unwrap(), signal).unwrap();
         assert_restored(&terminal);
     }
+}
+
+#[test]
+fn it_ends_without_a_crash_when_its_terminal_is_closed() {
+    let status = tempfile::NamedTempFile::new().unwrap();
+    let terminal = Terminal::run(&format!(
+        "trap : HUP; '{}' top; echo $? >'{}'; exit",
+        binary("pipe-agent").display(),
+        status.path().display()
+    ));
+    terminal.screen_with("CONTAINER");
+    drop(terminal);
+    let ended = || std::fs::read_to_string(&status).ok()?.trim().parse().ok();
+    assert!(matches!(wait_for("top to end", ended), 0 | 1));
 }
 
 #[test]

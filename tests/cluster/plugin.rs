@@ -46,7 +46,8 @@ fn each_dead_end_says_what_to_do() -> Result<()> {
         })
     };
     plane.apply(&["Deployment", "StatefulSet", "DaemonSet"].map(workload))?;
-    plane.apply(&[cart])?;
+    let bare = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "bare"}});
+    plane.apply(&[cart, bare])?;
     plane.kubectl(&[
         "create",
         "clusterrole",
@@ -69,11 +70,16 @@ fn each_dead_end_says_what_to_do() -> Result<()> {
         "helm install",
         "kubectl debug node/bare ",
     ];
+    let in_context = [
+        "helm '--kube-context=test' install",
+        "kubectl '--context=test' debug",
+    ];
     let both = ["node bare has no Pipe agent", "node ghost did not answer"];
     let reader = "--kubeconfig=default.kubeconfig -n shop profile ghost";
     for (arguments, words) in [
         ("profile cart-0 -n shop", &no_agent[..]),
-        ("--context=test profile node/bare", &no_agent),
+        ("--context=test profile node/bare", &in_context),
+        ("profile node/bear", &["has no node bear"]),
         ("-n shop profile deploy/cart", &both),
         ("-n shop profile sts/cart --since 5m", &both),
         ("-n shop profile ds/cart", &both),
@@ -97,5 +103,11 @@ fn each_dead_end_says_what_to_do() -> Result<()> {
             "{arguments}: {run:?}"
         );
     }
+
+    let earlier = plane.dir().join("earlier.pipe");
+    std::fs::write(&earlier, "kept")?;
+    let run = kubectl_pipe(&plane, "-n shop profile ghost --record earlier.pipe");
+    assert!(run.stderr.contains("no node answered"), "{run:?}");
+    assert_eq!(std::fs::read_to_string(earlier)?, "kept");
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! One sentence for each row: what to change, and to what.
 
-use super::verdict::{harm, verdict};
+use super::verdict::{Harm, harm, verdict};
 use super::what_if::{advised_limit, cpus_stopped_at_once};
 use crate::model::cause::{Cause, ratio};
 use crate::model::report::{AdvisedLimit, Verdict};
@@ -29,7 +29,7 @@ pub fn advice(row: &Row, node: &Snapshot) -> String {
             cgroup queued behind one another; put a load in a cgroup of its own to see it apart"
             .to_owned(),
         Cause::Own => own(&harm.usage),
-        Cause::Neighbor => neighbor(row, &harm.usage, node),
+        Cause::Neighbor => neighbor(row, &harm, node),
         Cause::Wakeup => "It waited for idle CPUs to wake up; check the node for deep idle states \
                           and, in a virtual machine, for steal time"
             .to_owned(),
@@ -100,9 +100,9 @@ fn own(usage: &Usage) -> String {
     )
 }
 
-fn neighbor(row: &Row, usage: &Usage, node: &Snapshot) -> String {
-    let raise = raise_claim(row, usage);
-    let Some(top) = row.culprits.first() else {
+fn neighbor(row: &Row, harm: &Harm, node: &Snapshot) -> String {
+    let raise = raise_claim(row, &harm.usage);
+    let Some(top) = &harm.top_culprit else {
         return format!("Neighbors held its CPUs; {raise}");
     };
     let name = match top.container.cgroup.as_str() {
@@ -110,7 +110,7 @@ fn neighbor(row: &Row, usage: &Usage, node: &Snapshot) -> String {
         _ if top.container.is_other() => "Unidentified cgroups".to_owned(),
         _ => top.container.label(),
     };
-    let share = percent(ratio(top.held, row.usage.waited[Cause::Neighbor]));
+    let share = percent(ratio(top.held, harm.usage.waited[Cause::Neighbor]));
     let blame = format!("{name} caused {share} of its waiting for neighbors");
     let used = node.row(top.id).map_or(0.0, |row| row.sustained_cores);
     match top.container.request_cores() {

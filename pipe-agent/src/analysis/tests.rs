@@ -79,7 +79,8 @@ fn a_spike_is_not_averaged_away_and_neither_is_its_culprit() {
     let calm = second()
         .describing(1, named("cart-0", 1))
         .describing(2, named("encode-7", 1).requesting(100))
-        .with(ran(1, 500));
+        .describing(3, named("steady-0", 1))
+        .with(ran(1, 900).behind(3, 40));
     let spike = second().with(ran(1, 200).behind(2, 800)).with(ran(2, 800));
     let finding = judge(
         [
@@ -89,7 +90,9 @@ fn a_spike_is_not_averaged_away_and_neither_is_its_culprit() {
         ]
         .concat(),
     );
-    assert!(finding.row.usage.wait_ratio() < 0.06);
+    assert!(finding.row.usage.wait_ratio() < 0.08);
+    assert_eq!(finding.row.culprits[0].container.label(), "shop/steady-0/app");
+    assert_says(&finding, "neighbor", "shop/encode-7/app caused 100%");
     assert_says(&finding, "neighbor", "using 0.8 cores on a request of 0.1");
     assert_says(&finding, "neighbor", "just before 2026-12-25T03:01:10Z");
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use crate::model::report::Verdict;
-use crate::model::snapshot::{Row, Usage};
+use crate::model::snapshot::{Culprit, Row, Usage};
 
 /// With less runnable time than this, one unlucky wait would decide.
 const ENOUGH_SEEN: Duration = Duration::from_millis(10);
@@ -35,6 +35,7 @@ impl Threshold {
 /// The figures that a verdict of harm rests on.
 pub struct Harm {
     pub usage: Usage,
+    pub top_culprit: Option<Culprit>,
     /// Set where the window as a whole looks healthy.
     pub spike_ended_at: Option<SystemTime>,
 }
@@ -43,15 +44,23 @@ pub fn harm(row: &Row) -> Option<Harm> {
     if OVERALL.is_reached(&row.usage) {
         return Some(Harm {
             usage: row.usage,
+            top_culprit: row.culprits.first().cloned(),
             spike_ended_at: None,
         });
     }
-    let (ended_at, usage) = row.worst_stretch?;
+    let stretch = row.worst_stretch?;
+    let usage = stretch.usage;
     // The last stretch may be a moment long, and a moment is no spike.
     let is_spike = IN_A_SPIKE.is_reached(&usage) && usage.waited.total() >= Duration::from_secs(1);
-    is_spike.then_some(Harm {
+    let as_culprit = |(id, held)| {
+        let overall = row.culprits.iter().find(|culprit| culprit.id == id)?;
+        let container = overall.container.clone();
+        Some(Culprit { id, container, held })
+    };
+    is_spike.then(|| Harm {
         usage,
-        spike_ended_at: Some(ended_at),
+        top_culprit: stretch.top_culprit.and_then(as_culprit),
+        spike_ended_at: Some(stretch.ended_at),
     })
 }
 

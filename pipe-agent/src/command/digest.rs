@@ -1,14 +1,13 @@
 //! The one path from samples to output, whether they are live, replayed or remote.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
 
 use super::view::{Format, View};
 use crate::analysis::report::report;
 use crate::engine::{Past, Timeline, Window};
 use crate::model::focus::Selection;
 use crate::model::sample::Sample;
-use crate::output::text::printable;
+use crate::output::text::print_warnings;
 use crate::output::{html, json, table};
 use crate::recording::{Entry, NodeIndex};
 
@@ -66,12 +65,7 @@ impl<'a> Digest<'a> {
             true => self.print_report(),
             false => Err(anyhow::anyhow!("{if_empty}")),
         };
-        for note in &self.notes {
-            for line in format!("warning: {note}").lines() {
-                // With standard error closed there is nobody left to tell.
-                let _ = writeln!(io::stderr(), "{}", printable(line));
-            }
-        }
+        print_warnings(&self.notes);
         printed
     }
 

@@ -31,8 +31,11 @@ impl Record {
     }
 
     pub fn start(&self) -> Recorder<'_> {
-        let (path, writer) = (self.record.as_deref(), None);
-        Recorder { path, writer }
+        Recorder {
+            path: self.record.as_deref(),
+            opening: Vec::new(),
+            writer: None,
+        }
     }
 }
 
@@ -50,16 +53,21 @@ pub fn refuse_to_overwrite(recording: &Path, view: &View) -> anyhow::Result<()> 
 /// A failure to write, such as a full disk, ends the recording but not the run.
 pub struct Recorder<'a> {
     path: Option<&'a Path>,
-    /// `None` until there is something to replace the file with.
+    /// What came before the first sample. Until then there is nothing to replace the file with.
+    opening: Vec<Entry>,
     writer: Option<io::Result<Writer<File>>>,
 }
 
 impl Recorder<'_> {
     pub fn take(&mut self, entry: &Entry) {
         let Some(path) = self.path else { return };
+        if self.writer.is_none() && !matches!(entry, Entry::Sample(..)) {
+            return self.opening.push(entry.clone());
+        }
+        let opening = std::mem::take(&mut self.opening);
         let open = || File::create(path).and_then(Writer::new);
         if let Ok(writer) = self.writer.get_or_insert_with(open)
-            && let Err(error) = writer.write(entry)
+            && let Err(error) = (opening.iter().chain([entry])).try_for_each(|it| writer.write(it))
         {
             tracing::warn!("the recording ends here, and measuring goes on: {error}");
             self.writer = Some(Err(error));

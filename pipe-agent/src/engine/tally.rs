@@ -12,14 +12,15 @@ use crate::model::cause::{Cause, ratio};
 use crate::model::container::{Container, ContainerId};
 use crate::model::counts::Counts;
 use crate::model::histogram::{Bucket, Histogram};
-use crate::model::snapshot::{Culprit, Distribution, Row, Usage};
+use crate::model::snapshot::{Culprit, Distribution, Row, Stretch, Usage};
 
 #[derive(Clone)]
 pub struct Tally {
     pub culprits: FxHashMap<ContainerId, Duration>,
     usage: Usage,
     stretch: Usage,
-    worst_stretch: Option<(SystemTime, Usage)>,
+    stretch_culprits: FxHashMap<ContainerId, Duration>,
+    worst_stretch: Option<Stretch>,
     sustained_cores: f64,
     waits: Lengths,
     episodes: Lengths,
@@ -34,6 +35,7 @@ impl Tally {
             culprits: FxHashMap::default(),
             usage: Usage::default(),
             stretch: Usage::default(),
+            stretch_culprits: FxHashMap::default(),
             worst_stretch: None,
             sustained_cores: 0.0,
             waits: Lengths::default(),
@@ -55,8 +57,8 @@ impl Tally {
             self.waits.add(&cgroup.waits);
             self.episodes.add(&cgroup.episodes);
         }
-        for &(culprit, held) in &delta.culprits {
-            *self.culprits.entry(culprit).or_default() += held;
+        for culprits in [&mut self.culprits, &mut self.stretch_culprits] {
+            blame(culprits, delta.culprits.iter().copied());
         }
     }
 
@@ -68,9 +70,8 @@ impl Tally {
     }
 
     pub fn end_stretch(&mut self, ended_at: SystemTime, length: Duration) {
-        let stretch = std::mem::take(&mut self.stretch);
-        self.sustained_cores = self.sustained_cores.max(ratio(stretch.cpu, length));
-        self.keep_if_worst((ended_at, stretch));
+        self.sustained_cores = self.sustained_cores.max(ratio(self.stretch.cpu, length));
+        self.close_stretch(ended_at);
     }
 
     /// Takes over what the same container did under a former name.
@@ -93,14 +94,18 @@ impl Tally {
         self.throttled += other.throttled;
         self.throttled_wall += other.throttled_wall;
         self.replay.merge(&other.replay);
-        for (culprit, held) in other.culprits {
-            *self.culprits.entry(culprit).or_default() += held;
-        }
+        blame(&mut self.culprits, other.culprits);
+        blame(&mut self.stretch_culprits, other.stretch_culprits);
     }
 
     pub fn rename_culprit(&mut self, renamed: Renamed, own_id: ContainerId) {
-        if let Some(held) = self.culprits.remove(&renamed.from) {
-            *self.culprits.entry(renamed.to).or_default() += held;
+        for culprits in [&mut self.culprits, &mut self.stretch_culprits] {
+            let held = culprits.remove(&renamed.from);
+            blame(culprits, held.map(|held| (renamed.to, held)));
+        }
+        let top = (self.worst_stretch.as_mut()).and_then(|worst| worst.top_culprit.as_mut());
+        if let Some((id, _)) = top.filter(|(id, _)| *id == renamed.from) {
+            *id = renamed.to;
         }
         if let Some(held) = self.culprits.remove(&own_id) {
             self.usage.waited[Cause::Neighbor] -= held;
@@ -121,7 +126,7 @@ impl Tally {
         caused: Duration,
         ended_at: SystemTime,
     ) -> Row {
-        self.keep_if_worst((ended_at, self.stretch));
+        self.close_stretch(ended_at);
         Row {
             id,
             container,
@@ -138,11 +143,29 @@ impl Tally {
         }
     }
 
-    fn keep_if_worst(&mut self, stretch: (SystemTime, Usage)) {
-        let worst = self.worst_stretch.map(|(_, worst)| worst.waited.total());
-        if stretch.1.waited.total() > worst.unwrap_or_default() {
+    fn close_stretch(&mut self, ended_at: SystemTime) {
+        let stretch = Stretch {
+            ended_at,
+            usage: std::mem::take(&mut self.stretch),
+            top_culprit: (self.stretch_culprits.drain()).max_by_key(|&(id, held)| (held, id)),
+        };
+        self.keep_if_worst(stretch);
+    }
+
+    fn keep_if_worst(&mut self, stretch: Stretch) {
+        let worst = self.worst_stretch.map(|worst| worst.usage.waited.total());
+        if stretch.usage.waited.total() > worst.unwrap_or_default() {
             self.worst_stretch = Some(stretch);
         }
+    }
+}
+
+fn blame(
+    culprits: &mut FxHashMap<ContainerId, Duration>,
+    more: impl IntoIterator<Item = (ContainerId, Duration)>,
+) {
+    for (culprit, held) in more {
+        *culprits.entry(culprit).or_default() += held;
     }
 }
 

@@ -35,8 +35,8 @@ pub struct Row {
     pub container: Arc<Container>,
     /// Over the part of the window in which it existed.
     pub usage: Usage,
-    /// The ten seconds in which it waited longest, and when they ended.
-    pub worst_stretch: Option<(SystemTime, Usage)>,
+    /// The ten seconds in which it waited longest.
+    pub worst_stretch: Option<Stretch>,
     /// Its CPU use over its busiest ten seconds, and at least its average.
     pub sustained_cores: f64,
     pub waits: Distribution,
@@ -49,6 +49,14 @@ pub struct Row {
     /// Waiting that it inflicted on others.
     pub caused: Duration,
     pub replay: Replay,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stretch {
+    pub ended_at: SystemTime,
+    pub usage: Usage,
+    /// The neighbor most to blame within it, and for how long.
+    pub top_culprit: Option<(ContainerId, Duration)>,
 }
 
 /// Running and waiting over some time.

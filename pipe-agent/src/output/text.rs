@@ -1,6 +1,16 @@
 //! Figures and names as a person reads them.
 
+use std::io::{self, Write};
 use std::time::Duration;
+
+pub fn print_warnings(warnings: &[String]) {
+    for warning in warnings {
+        for line in format!("warning: {warning}").lines() {
+            // With standard error closed there is nobody left to tell.
+            let _ = writeln!(io::stderr(), "{}", printable(line));
+        }
+    }
+}
 
 /// Two or three digits and a unit: `850µs`, `4.2ms`, `68ms`, `7.0s`, `15m00s`.
 pub fn duration(duration: Duration) -> String {

@@ -1,6 +1,6 @@
 //! Turns bytes back into samples, passing on only what is intact and rightly named.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::mem;
 
 use bytes::{Buf, BytesMut};
@@ -67,6 +67,8 @@ pub struct Decoder {
 #[derive(Default)]
 struct Names {
     generation: u32,
+    /// Tells, at a checkpoint that follows damage, which cgroups went meanwhile.
+    live: BTreeSet<CgroupId>,
     described: Vec<(CgroupId, Description)>,
     removed: Vec<CgroupId>,
     bytes: usize,
@@ -135,7 +137,10 @@ impl Decoder {
                 let (node, described) = parse(frame, |input| {
                     Some((wire::take_node(input)?, input.list(wire::take_description)?))
                 })?;
-                self.hold(frame, described, Vec::new())?;
+                let still_live = described.iter().map(|&(id, _)| id).collect();
+                let went = |names: &Names| names.live.difference(&still_live).copied().collect();
+                let removed = self.nodes.get(&label.node).map(went).unwrap_or_default();
+                self.hold(frame, described, removed)?;
                 let entry = Entry::Node(NodeIndex(label.node), node);
                 return Ok(known.is_none().then_some(entry));
             }
@@ -184,6 +189,10 @@ impl Decoder {
         self.pending_bytes += bytes;
         let names = self.nodes.entry(frame.label.node).or_default();
         names.generation = frame.label.generation;
+        names.live.extend(described.iter().map(|&(id, _)| id));
+        for id in &removed {
+            names.live.remove(id);
+        }
         names.described.extend(described);
         names.removed.extend(removed);
         names.bytes += bytes;

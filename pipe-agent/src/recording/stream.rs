@@ -317,10 +317,20 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_reader_that_stalls_is_dropped() {
-        let (stream, address) = serve(&run(0, 1000));
+    async fn a_reader_that_stalls_is_dropped_and_holds_nobody_up() {
+        let samples = run(0, 1000 + 2 * MAX_LAG as u64);
+        let (past, live) = samples.split_at(1000);
+        let (mut stream, address) = serve(past);
         let stalled = get(address, "since=1h&follow=true").await;
         stream.reader_connected().await;
+        let keen = get(address, &format!("duration={}s", live.len())).await;
+        stream.reader_connected().await;
+        let keen = tokio::spawn(answer(keen));
+        for sample in live {
+            stream.publish(sample);
+            sleep(Duration::from_millis(1)).await;
+        }
+
         let dropped = async {
             while stream.has_readers() {
                 sleep(Duration::from_millis(50)).await;
@@ -329,5 +339,7 @@ mod tests {
         };
         let (_, body) = timeout(STALL * 30, dropped).await.unwrap();
         assert!(decode(&body).unwrap().1.cut_short);
+        let (got, _) = decode(&keen.await.unwrap().1).unwrap();
+        assert_eq!(seconds_of(&got[0]), seconds_of(&samples)[past.len()..]);
     }
 }

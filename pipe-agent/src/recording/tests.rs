@@ -1,6 +1,6 @@
 //! Round trips, damage and the version-1 fixture, and the made-up run that they share.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, UNIX_EPOCH};
 
 use proptest::prelude::*;
@@ -213,6 +213,15 @@ pub fn seconds_of(samples: &[Sample]) -> Vec<(Sample, Vec<Option<Description>>)>
     samples.iter().map(named).collect()
 }
 
+fn left_at_the_end(samples: &[Sample]) -> BTreeSet<CgroupId> {
+    let mut live = BTreeSet::new();
+    for sample in samples {
+        live.extend(sample.described.iter().map(|&(id, _)| id));
+        live.retain(|id| !sample.removed.contains(id));
+    }
+    live
+}
+
 #[test]
 fn everything_comes_back_as_it_was_written_in_pieces_of_any_size() {
     let bytes = encode(&entries());
@@ -315,6 +324,9 @@ proptest! {
         for (node, samples) in (0..).zip(&nodes) {
             let truth = seconds_of(&run(node, 65));
             prop_assert!(seconds_of(samples).iter().all(|second| truth.contains(second)));
+            if samples.last().map(|it| it.ended_at) == truth.last().map(|it| it.0.ended_at) {
+                prop_assert_eq!(left_at_the_end(samples), left_at_the_end(&run(node, 65)));
+            }
         }
         let accounted = nodes[0].len() + nodes[1].len() + damage.nameless_samples as usize;
         prop_assert!(accounted >= 129 && damage.nameless_samples <= 60);

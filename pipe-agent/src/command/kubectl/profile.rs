@@ -48,14 +48,19 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
     let mut recorder = args.record.start();
     let progress = args.since.is_none().then(|| Progress::start(args.duration));
     let mut stop = Stop::listen()?;
-    let mut next = Some(Entry::Focus(focus));
-    while let Some(entry) = next {
+    let mut take = |entry: Entry| {
         recorder.take(&entry);
         digest.take(&entry);
-        next = tokio::select! {
-            entry = remote.next() => entry,
-            () = stop.requested() => None,
-        };
+    };
+    take(Entry::Focus(focus));
+    loop {
+        tokio::select! {
+            entry = remote.next() => match entry {
+                Some(entry) => take(entry),
+                None => break,
+            },
+            () = stop.requested() => break remote.interrupt().into_iter().for_each(take),
+        }
     }
     drop(progress);
 

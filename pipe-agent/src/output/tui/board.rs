@@ -1,5 +1,6 @@
 //! The figures on the screen, and what they are made from.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
@@ -9,6 +10,7 @@ use crate::model::filter::Filter;
 use crate::model::focus::Selection;
 use crate::model::history::Track;
 use crate::model::report::{Finding, Report};
+use crate::model::snapshot::Snapshot;
 use crate::recording::{Entry, NodeIndex};
 
 /// A node that has been silent for this long leaves the screen, rather than pass for current.
@@ -23,6 +25,8 @@ pub struct RowKey {
 
 struct Feed {
     recent: Recent,
+    /// Of `recent`, once it is needed.
+    snapshot: OnceCell<Snapshot>,
     timeline: Timeline,
     heard_at: Instant,
 }
@@ -58,6 +62,7 @@ impl Board {
             Entry::Node(index, node) => {
                 let feed = Feed {
                     recent: Recent::new(node),
+                    snapshot: OnceCell::new(),
                     timeline: Timeline::new(Past::Dropped),
                     heard_at: Instant::now(),
                 };
@@ -67,6 +72,7 @@ impl Board {
                 if let Some(feed) = self.feeds.get_mut(&index) {
                     feed.timeline.add(&sample, &self.selection);
                     feed.recent.add(sample);
+                    feed.snapshot.take();
                     feed.heard_at = Instant::now();
                 }
             }
@@ -81,8 +87,9 @@ impl Board {
             return false;
         }
         let heard = (self.feeds.iter()).filter(|(_, feed)| feed.heard_at.elapsed() < SILENCE);
+        let snapshot = |feed: &Feed| feed.snapshot.get_or_init(|| feed.recent.snapshot()).clone();
         let snapshots: Vec<_>;
-        (self.reported, snapshots) = heard.map(|(&i, feed)| (i, feed.recent.snapshot())).unzip();
+        (self.reported, snapshots) = heard.map(|(&i, feed)| (i, snapshot(feed))).unzip();
         self.report = report(&snapshots, &self.selection.filter);
         (self.report.findings).retain(|finding| self.selection.matches(&finding.row.container));
         true

@@ -9,6 +9,7 @@ mod style;
 mod tests;
 
 use std::io::{self, IsTerminal};
+use std::mem::ManuallyDrop;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -20,15 +21,17 @@ use ratatui::style::Stylize;
 use ratatui::text::Line;
 use ratatui::{DefaultTerminal, Frame};
 use tokio::sync::mpsc;
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::time::interval;
 use tracing::subscriber::{NoSubscriber, set_default};
 
-use super::text::{duration, printable};
+use super::text::{duration, print_warnings, printable};
 use crate::model::filter::Filter;
 use crate::recording::Entry;
 use board::Board;
 use controls::Controls;
 use style::Palette;
+
+const NOTE_LINES: usize = 3;
 
 pub struct Top {
     board: Board,
@@ -57,15 +60,25 @@ impl Top {
     pub async fn show(
         mut self,
         told_to_end: impl Future<Output = ()>,
+        next: impl AsyncFnMut() -> anyhow::Result<Option<Entry>>,
+    ) -> anyhow::Result<()> {
+        let outcome = self.run(told_to_end, next).await;
+        // The screen had room only for the first lines of a few.
+        print_warnings(&self.board.notes);
+        outcome
+    }
+
+    async fn run(
+        &mut self,
+        told_to_end: impl Future<Output = ()>,
         mut next: impl AsyncFnMut() -> anyhow::Result<Option<Entry>>,
     ) -> anyhow::Result<()> {
         let mut told_to_end = pin!(told_to_end);
         // Log lines would tear the screen.
         let _quiet = (io::stderr().is_terminal()).then(|| set_default(NoSubscriber::new()));
-        let mut screen = Screen(ratatui::try_init().context("cannot set up the terminal")?);
+        let mut screen = Screen::open()?;
         let mut events = terminal_events();
         let mut refresh = interval(Duration::from_millis(200));
-        refresh.set_missed_tick_behavior(MissedTickBehavior::Delay);
 
         let mut stale = true;
         loop {
@@ -74,7 +87,12 @@ impl Top {
             }
             stale = tokio::select! {
                 () = &mut told_to_end => return Ok(()),
-                _ = refresh.tick() => self.board.refresh(),
+                _ = refresh.tick() => {
+                    let changed = self.board.refresh();
+                    // However long that took, the streams get their turn.
+                    refresh.reset();
+                    changed
+                }
                 event = events.recv() => match event.context("the terminal has gone")? {
                     Event::Key(key) if key.kind != KeyEventKind::Release => {
                         if self.controls.press(key, &mut self.board).is_break() {
@@ -89,15 +107,15 @@ impl Top {
                         self.board.take(entry);
                         false
                     }
-                    None => bail!("no node is answering:\n{}", self.board.notes.join("\n")),
+                    None => bail!("no node is answering"),
                 },
             };
         }
     }
 
     fn draw(&mut self, frame: &mut Frame) {
-        let notes = self.board.notes.len().min(3) as u16;
-        let heights = [Length(1), Fill(1), Length(notes), Length(1)];
+        let notes = self.note_lines();
+        let heights = [Length(1), Fill(1), Length(notes.len() as u16), Length(1)];
         let [title, body, warnings, keys] = Layout::vertical(heights).areas(frame.area());
 
         frame.render_widget(self.title(), title);
@@ -105,11 +123,20 @@ impl Top {
             Some(key) => detail::draw(frame, body, &self.board, key, self.palette),
             None => list::draw(frame, body, &self.board, &mut self.controls, self.palette),
         }
-        for (note, line) in self.board.notes.iter().rev().zip(warnings.rows()) {
-            let note = format!("! {}", printable(note.lines().next().unwrap_or_default()));
+        for (note, line) in notes.into_iter().zip(warnings.rows()) {
             frame.render_widget(Line::styled(note, self.palette.warning()), line);
         }
         frame.render_widget(self.controls.help(), keys);
+    }
+
+    fn note_lines(&self) -> Vec<String> {
+        let headline = |note: &String| format!("! {}", printable(note.lines().next().unwrap_or("")));
+        let mut lines: Vec<_> = self.board.notes.iter().rev().map(headline).collect();
+        if lines.len() > NOTE_LINES {
+            let more = lines.drain(NOTE_LINES - 1..).count();
+            lines.push(format!("! and {more} more, which are printed when you quit"));
+        }
+        lines
     }
 
     fn title(&self) -> Line<'static> {
@@ -137,12 +164,21 @@ impl Top {
 }
 
 /// Gives the terminal back on every return. Ratatui's own hook does so on a panic.
-struct Screen(DefaultTerminal);
+/// The terminal's own `drop` is kept from running, as it panics once the terminal has gone.
+struct Screen(ManuallyDrop<DefaultTerminal>);
+
+impl Screen {
+    fn open() -> anyhow::Result<Self> {
+        let terminal = ratatui::try_init().context("cannot set up the terminal")?;
+        Ok(Self(ManuallyDrop::new(terminal)))
+    }
+}
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        // It fails only if the terminal has gone.
+        // They fail only if the terminal has gone.
         let _ = ratatui::try_restore();
+        let _ = self.0.show_cursor();
     }
 }
 

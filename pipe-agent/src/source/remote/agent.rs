@@ -1,6 +1,7 @@
 //! Finds each node's agent, and opens its stream through a port-forward.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::once;
 
 use anyhow::{Context, anyhow, bail};
 use bytes::Bytes;
@@ -49,15 +50,21 @@ pub async fn find(
     Ok(agents.into_iter().filter_map(by_node).collect())
 }
 
-/// What to do about a node that has no agent.
-pub fn missing(node: &str) -> String {
+/// What to do about a node that has no agent. `flags` send kubectl to its cluster.
+pub fn missing(node: &str, flags: &[String]) -> String {
     let version = env!("CARGO_PKG_VERSION");
+    let for_helm = |flag: &String| match flag.strip_prefix("--context") {
+        Some(value) => format!("--kube-context{value}"),
+        None => flag.clone(),
+    };
+    let helm = shell_words::join(once("helm".into()).chain(flags.iter().map(for_helm)));
+    let kubectl = shell_words::join(once("kubectl").chain(flags.iter().map(String::as_str)));
     format!(
-        "node {node} has no Pipe agent. Install one (docs/install.md says how to push the image):\n  \
-         helm install pipe deploy/chart --namespace pipe --create-namespace \
+        "node {node} has no Pipe agent. Install one (docs/kubernetes.md says how to push the image):\n  \
+         {helm} install pipe deploy/chart --namespace pipe --create-namespace \
          --set image.repository=REGISTRY/pipe-agent\n\
          or profile the node once, without installing anything:\n  \
-         kubectl debug node/{node} -it --profile=sysadmin --image=REGISTRY/pipe-agent:{version} -- \
+         {kubectl} debug node/{node} -it --profile=sysadmin --image=REGISTRY/pipe-agent:{version} -- \
          /pipe-agent profile --cgroup-root=/host/sys/fs/cgroup --log-root=/host/var/log"
     )
 }

@@ -3,7 +3,7 @@
 mod agent;
 pub mod target;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -37,16 +37,33 @@ impl Span {
     }
 }
 
+/// An entry of the node at this position among those asked, or the note that ends its stream.
+type Message = (usize, Result<Entry, Failure>);
+
+enum Failure {
+    NoAgent(String),
+    Unreadable(anyhow::Error),
+}
+
+struct Asked {
+    name: String,
+    index: Option<NodeIndex>,
+    answered: bool,
+    failed: bool,
+}
+
 pub struct Remote {
-    /// Each entry comes with the position of its node among those asked.
-    entries: mpsc::Receiver<(usize, Entry)>,
-    indexes: HashMap<usize, NodeIndex>,
-    _readers: JoinSet<()>,
+    span: Span,
+    messages: mpsc::Receiver<Message>,
+    nodes: Vec<Asked>,
+    readers: JoinSet<()>,
 }
 
 impl Remote {
+    /// `flags` are repeated in the commands that it suggests.
     pub async fn open(
         client: &Client,
+        flags: &[String],
         agent_namespace: Option<&str>,
         nodes: &BTreeSet<String>,
         span: Span,
@@ -55,48 +72,76 @@ impl Remote {
         if let Some(node) = nodes.first()
             && !nodes.iter().any(|node| agents.contains_key(node))
         {
-            bail!(agent::missing(node));
+            bail!(agent::missing(node, flags));
         }
 
-        let (sender, entries) = mpsc::channel(16);
-        let mut readers = JoinSet::new();
-        for (position, node) in nodes.iter().cloned().enumerate() {
-            let (agent, client, sender) = (agents.remove(&node), client.clone(), sender.clone());
-            readers.spawn(async move {
-                let send = async |entry| drop(sender.send((position, entry)).await);
-                let Some(agent) = agent else {
-                    return send(Entry::Note(agent::missing(&node))).await;
+        let (mut remote, sender) = Self::of(nodes, span);
+        for (position, node) in nodes.iter().enumerate() {
+            let agent = agents.remove(node).ok_or_else(|| agent::missing(node, flags));
+            let (client, sender) = (client.clone(), sender.clone());
+            remote.readers.spawn(async move {
+                let outcome = match agent {
+                    Ok(agent) => (read(&agent, client, span, position, &sender).await)
+                        .map_err(Failure::Unreadable),
+                    Err(advice) => Err(Failure::NoAgent(advice)),
                 };
-                let mut answered = false;
-                let Err(error) =
-                    read(&agent, client, span, (position, &sender), &mut answered).await
-                else {
-                    return;
-                };
-                let failed = if answered {
-                    "stopped answering"
-                } else {
-                    "did not answer"
-                };
-                send(Entry::Note(format!("node {node} {failed}: {error:#}"))).await;
+                if let Err(failure) = outcome {
+                    sender.send((position, Err(failure))).await.ok();
+                }
             });
         }
-        Ok(Self {
-            entries,
-            indexes: HashMap::new(),
-            _readers: readers,
-        })
+        Ok(remote)
+    }
+
+    fn of(nodes: &BTreeSet<String>, span: Span) -> (Self, mpsc::Sender<Message>) {
+        let (sender, messages) = mpsc::channel(16);
+        let nodes = nodes.iter().map(|name| Asked {
+            name: name.clone(),
+            index: None,
+            answered: false,
+            failed: false,
+        });
+        let remote = Self {
+            span,
+            messages,
+            nodes: nodes.collect(),
+            readers: JoinSet::new(),
+        };
+        (remote, sender)
     }
 
     /// Nodes are numbered as they answer, and one that fails becomes a note. Cancelling it loses
     /// nothing.
     pub async fn next(&mut self) -> Option<Entry> {
-        let (position, mut entry) = self.entries.recv().await?;
-        if let Entry::Node(index, _) | Entry::Sample(index, _) = &mut entry {
-            let unused = NodeIndex(self.indexes.len() as u16);
-            *index = *self.indexes.entry(position).or_insert(unused);
-        }
-        Some(entry)
+        let (position, message) = self.messages.recv().await?;
+        let unused = NodeIndex(self.nodes.iter().filter_map(|node| node.index).count() as u16);
+        let node = &mut self.nodes[position];
+        node.failed |= message.is_err();
+        Some(match message {
+            Ok(Entry::Node(_, about)) => Entry::Node(*node.index.get_or_insert(unused), about),
+            Ok(Entry::Sample(_, sample)) => {
+                node.answered = true;
+                Entry::Sample(*node.index.get_or_insert(unused), sample)
+            }
+            Ok(other) => other,
+            Err(Failure::NoAgent(advice)) => Entry::Note(advice),
+            Err(Failure::Unreadable(error)) => {
+                let failed = match node.answered {
+                    true => "stopped answering",
+                    false => "did not answer",
+                };
+                Entry::Note(format!("node {} {failed}: {error:#}", node.name))
+            }
+        })
+    }
+
+    /// Notes on what is missing if the reading ends now.
+    pub fn interrupt(&self) -> Vec<Entry> {
+        let silent = (self.nodes.iter()).filter(|node| !node.answered && !node.failed);
+        let silent = silent.map(|node| format!("node {} had not answered yet", node.name));
+        let partial = matches!(self.span, Span::Last(_))
+            .then(|| "the look-back was interrupted, and lacks its latest seconds".to_owned());
+        silent.chain(partial).map(Entry::Note).collect()
     }
 }
 
@@ -104,8 +149,8 @@ async fn read(
     agent: &Agent,
     client: Client,
     span: Span,
-    (position, sender): (usize, &mpsc::Sender<(usize, Entry)>),
-    answered: &mut bool,
+    position: usize,
+    sender: &mpsc::Sender<Message>,
 ) -> anyhow::Result<()> {
     let silent = || format!("nothing came for {} s", SILENCE.as_secs());
     let opening = timeout(SILENCE, agent.stream(client, &span.query())).await;
@@ -117,16 +162,51 @@ async fn read(
         while let Some(entry) = decoder.next().context("cannot read its stream")? {
             match entry {
                 Entry::Node(NodeIndex(1..), _) => bail!("its stream holds more than one node"),
-                Entry::Focus(_) => continue,
-                Entry::Sample(..) => *answered = true,
-                _ => {}
+                Entry::Focus(_) => {}
+                // It says that the look-back is short, which a live view did not ask about.
+                Entry::Note(_) if matches!(span, Span::Follow(_)) => {}
+                entry => sender.send((position, Ok(entry))).await?,
             }
-            sender.send((position, entry)).await?;
         }
     }
     let damage = decoder.finish().context("cannot read its stream")?;
     match damage.warnings().first() {
         Some(warning) => bail!("its stream {warning}"),
         None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use anyhow::anyhow;
+
+    use super::*;
+    use crate::recording::tests::{node, run};
+
+    #[tokio::test]
+    async fn nodes_are_kept_apart_and_those_that_fail_or_stay_silent_are_named() {
+        let names = ["a", "b", "c", "d"].map(String::from).into();
+        let (mut remote, sender) = Remote::of(&names, Span::Last(SILENCE));
+        let about = |index, name| Entry::Node(NodeIndex(index), node(name));
+        let sample = |index| Entry::Sample(NodeIndex(index), run(0, 1).remove(0));
+        let failure = || Err(Failure::Unreadable(anyhow!("reset")));
+        let note = |text: &str| Entry::Note(text.into());
+
+        for (position, message, merged) in [
+            (1, Ok(about(0, "b")), about(0, "b")),
+            (0, Ok(about(0, "a")), about(1, "a")),
+            (0, Ok(sample(0)), sample(1)),
+            (1, Ok(sample(0)), sample(0)),
+            (0, failure(), note("node a stopped answering: reset")),
+            (2, failure(), note("node c did not answer: reset")),
+        ] {
+            assert!(sender.send((position, message)).await.is_ok());
+            assert_eq!(remote.next().await, Some(merged));
+        }
+        let partial = "the look-back was interrupted, and lacks its latest seconds";
+        assert_eq!(
+            remote.interrupt(),
+            ["node d had not answered yet", partial].map(note)
+        );
     }
 }

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use anyhow::{Context, bail};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::api::ListParams;
 use kube::core::Selector;
@@ -62,6 +62,11 @@ impl Target {
         let (kind, name) = match self {
             Self::Node(name) => {
                 let title = format!("node {name}");
+                // Any other failure is passed over: reading nodes is a right that few need.
+                let found = Api::<Node>::all(client.clone()).get_metadata_opt(name).await;
+                if let Ok(None) = found {
+                    bail!("the cluster has no {title}");
+                }
                 let any_of = Vec::new();
                 return Ok(Located {
                     focus: Focus { title, any_of },
@@ -80,7 +85,10 @@ impl Target {
         };
         let pods = (self.pods(client).await).with_context(|| format!("cannot look up {title}"))?;
 
+        // Evicted pods linger for days, but finished ones are all that there is of a Job.
+        let any_unfinished = pods.iter().any(|pod| !is_finished(pod));
         let nodes: BTreeSet<_> = (pods.iter())
+            .filter(|pod| !any_unfinished || !is_finished(pod))
             .filter_map(|pod| pod.spec.as_ref()?.node_name.clone())
             .collect();
         if nodes.is_empty() {
@@ -129,6 +137,11 @@ impl Target {
         let found = pods.list(&ListParams::default().labels(&labels)).await;
         Ok(found.map_err(plain)?.items)
     }
+}
+
+fn is_finished(pod: &Pod) -> bool {
+    let phase = pod.status.as_ref().and_then(|it| it.phase.as_deref());
+    matches!(phase, Some("Succeeded" | "Failed"))
 }
 
 async fn selector_of<K>(
