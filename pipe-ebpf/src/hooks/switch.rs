@@ -43,7 +43,7 @@ fn pipe_switch(context: BtfTracePointContext) -> i32 {
 #[inline(always)]
 fn leave(cpu: Cpu, task: Task, run_queue: RunQueue, now: u64) -> Option<()> {
     let queue = task.queue();
-    if queue.address() != cpu.queue.get() {
+    if queue.address() != cpu.queue.get() || task.last_ran_at() > cpu.clock.get() {
         cold_path();
         replay_missed_switch(cpu, task, run_queue)?;
         identify_holder(cpu, task, run_queue)?;
