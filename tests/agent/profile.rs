@@ -1,6 +1,7 @@
 //! How `profile` starts, ends and chooses what to show.
 
 use std::path::Path;
+use std::time::Duration;
 use std::{fs, io};
 
 use pipe_tests::{Background, Cgroup, Kubelet, Load, Profile, Report, Signal, agent, wait_until};
@@ -88,4 +89,20 @@ fn filters_choose_the_rows_but_not_the_culprits() {
         assert!(report.row(&container.cgroup).blame(&hog) > 0.0);
     }
     assert_eq!(by_nothing.rows().count(), 0);
+}
+
+#[test]
+fn twenty_threads_under_a_small_limit_are_told_what_fewer_threads_would_do() {
+    let jvm = Cgroup::scratch().with_limit(0.4);
+    let load = Load::spin(20).parked_in(&jvm);
+    let profile = Profile::start(&[]);
+    load.run_for(Duration::from_secs(3));
+    let report = profile.finish();
+    let row = report.row(&jvm);
+    for words in [
+        "fewer threads (1 instead of about",
+        "only more CPU adds throughput",
+    ] {
+        assert!(row.text("advice").contains(words), "{row:?}");
+    }
 }

@@ -126,6 +126,9 @@ impl<'a> Run<'a> {
         if !self.has_room(&pod).await? {
             return skipped("it no longer fits on a cooler node");
         }
+        if !self.is_in_service(&step.from).await? {
+            return skipped(Stay::NodeOutOfService.reason());
+        }
         // Tainting a large pool takes a while.
         let (pod, known) = match self.look_again(step).await? {
             Ok(found) => found,
@@ -188,6 +191,12 @@ impl<'a> Run<'a> {
             };
         }
         Ok(())
+    }
+
+    async fn is_in_service(&self, name: &str) -> Result<bool> {
+        let named = ListParams::default().fields(&format!("metadata.name={name}"));
+        let nodes = Reader::all(self.client).nodes(named).await?;
+        Ok(nodes.iter().any(|node| node.in_service))
     }
 
     /// Whether a node that is not tainted would take the pod now.

@@ -1,5 +1,7 @@
 //! Putting the steering taint on nodes, and taking it off.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Node as Object;
@@ -21,7 +23,18 @@ pub fn is_tainted(node: &Node) -> bool {
 }
 
 /// Takes it off every node of the cluster, and tells how many had it.
+/// Whatever ended a run, such as a busy API server, may make this fail at first too.
 pub async fn clear(client: &Client) -> Result<usize> {
+    for pause in [1, 2, 4].map(Duration::from_secs) {
+        match try_to_clear(client).await {
+            Err(_) => tokio::time::sleep(pause).await,
+            cleared => return cleared,
+        }
+    }
+    try_to_clear(client).await
+}
+
+async fn try_to_clear(client: &Client) -> Result<usize> {
     let nodes = Reader::all(client).nodes(ListParams::default()).await?;
     let tainted = nodes.iter().filter(|node| is_tainted(node));
     let changes: Vec<_> = tainted.map(|node| (node.name.as_str(), false)).collect();

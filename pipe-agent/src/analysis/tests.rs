@@ -91,7 +91,10 @@ fn a_spike_is_not_averaged_away_and_neither_is_its_culprit() {
         .concat(),
     );
     assert!(finding.row.usage.wait_ratio() < 0.08);
-    assert_eq!(finding.row.culprits[0].container.label(), "shop/steady-0/app");
+    assert_eq!(
+        finding.row.culprits[0].container.label(),
+        "shop/steady-0/app"
+    );
     assert_says(&finding, "neighbor", "shop/encode-7/app caused 100%");
     assert_says(&finding, "neighbor", "using 0.8 cores on a request of 0.1");
     assert_says(&finding, "neighbor", "just before 2026-12-25T03:01:10Z");

@@ -55,7 +55,11 @@ pub fn harm(row: &Row) -> Option<Harm> {
     let as_culprit = |(id, held)| {
         let overall = row.culprits.iter().find(|culprit| culprit.id == id)?;
         let container = overall.container.clone();
-        Some(Culprit { id, container, held })
+        Some(Culprit {
+            id,
+            container,
+            held,
+        })
     };
     is_spike.then(|| Harm {
         usage,

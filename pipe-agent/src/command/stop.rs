@@ -19,8 +19,8 @@ impl Stop {
             .also_on(SignalKind::terminate())
     }
 
-    /// Also the other signals that would end the program with the terminal still raw.
-    pub fn listen_in_raw_mode() -> anyhow::Result<Self> {
+    /// Also a hang-up and Ctrl-\, for a command that has something to put back before it ends.
+    pub fn listen_to_all() -> anyhow::Result<Self> {
         Self::listen()?
             .also_on(SignalKind::hangup())?
             .also_on(SignalKind::quit())

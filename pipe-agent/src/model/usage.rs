@@ -41,6 +41,8 @@ pub struct PodUsage {
     pub presence: f64,
     /// Whether it kept its neighbors waiting for a time that matters.
     pub delays_others: bool,
+    /// Known to belong to no Deployment or StatefulSet. Others like it will come and go.
+    pub is_passing: bool,
 }
 
 /// By workload and container name.

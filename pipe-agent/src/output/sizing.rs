@@ -136,7 +136,13 @@ pub fn patches(advice: &[Advice], flags: &[String], out: &mut dyn Write) -> io::
 }
 
 fn total_freed(advice: &[Advice]) -> f64 {
-    let freed = advice.iter().filter_map(Advice::cores_freed);
+    // An autoscaler would answer a lower request with more replicas.
+    let is_autoscaled = |it: &Advice| {
+        it.notes
+            .iter()
+            .any(|note| matches!(note, Note::Autoscaled(_)))
+    };
+    let freed = (advice.iter().filter(|it| !is_autoscaled(it))).filter_map(Advice::cores_freed);
     (freed.fold(0.0, |sum, cores| sum + cores) * 1000.0).round() / 1000.0
 }
 
@@ -243,6 +249,11 @@ fn sentence(note: &Note) -> String {
         ),
         Note::Extrapolated { times } => {
             format!("the peak is {times:.1} times the highest rate seen, so test it under load")
+        }
+        Note::BelowWhatWasSeen { times } => {
+            format!(
+                "the peak is only {times:.2} of the highest rate seen, so check it before you patch"
+            )
         }
         Note::Autoscaled(name) => {
             format!("no patch: {name} steers it by CPU, and would act on a new request")

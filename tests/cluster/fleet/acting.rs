@@ -93,6 +93,12 @@ impl<'a> Scene<'a> {
         Ok(run)
     }
 
+    fn assert_workload_rests(&self) -> Result<()> {
+        let notes = self.fleet.api.get(LEASE)?["metadata"]["annotations"].to_string();
+        ensure!(notes.contains(&format!("{}/", self.name)), "{notes}");
+        Ok(())
+    }
+
     fn assert_resting(&self) -> Result<()> {
         retry(PATIENCE / 6, || {
             let plan = self.plan()?;
@@ -106,13 +112,15 @@ impl<'a> Scene<'a> {
 #[test]
 fn each_way_that_a_run_can_go() -> Result<()> {
     type Case = fn(&MadeUpFleet) -> Result<()>;
-    let cases: [(&str, Case); 7] = [
+    let cases: [(&str, Case); 9] = [
         ("one at a time", a_statefulset_moves_one_pod_at_a_time),
         ("stale", a_stale_plan_is_refused_whole),
         ("429", a_refused_eviction_is_not_tried_again),
         ("came back", a_replacement_that_comes_back_causes_no_loop),
         ("pending", a_pending_replacement_stops_its_workload),
-        ("interrupt", an_interrupt_removes_only_its_own_taints),
+        ("late", a_replacement_that_is_late_stops_its_workload),
+        ("cordon", a_node_that_is_cordoned_meanwhile_keeps_its_pods),
+        ("hang-up", a_hang_up_removes_only_its_own_taints),
         ("crash", undo_and_the_next_run_tidy_up_after_a_crash),
     ];
     MadeUpFleet::with(|fleet| {
@@ -229,6 +237,26 @@ fn a_pending_replacement_stops_its_workload(fleet: &MadeUpFleet) -> Result<()> {
     })?;
     assert!(finished.stdout.contains("is pending"), "{finished:?}");
     assert_eq!((evictions, finished.status.code()), (1, Some(1)));
+    for node in [&scene.cool, &scene.hot] {
+        (fleet.api).set_node(node, json!({"unschedulable": false, "taints": null}))?;
+    }
+    scene.assert_workload_rests()
+}
+
+fn a_replacement_that_is_late_stops_its_workload(fleet: &MadeUpFleet) -> Result<()> {
+    let scene = Scene::new(fleet, "late", "Deployment")?;
+    fleet.are_kubelets_stalled.store(true, SeqCst);
+    assert_fails(scene.apply().arg("--timeout=2s"), 1, "did not become ready");
+    assert_eq!(scene.events()?.len(), 1);
+    scene.assert_workload_rests()
+}
+
+fn a_node_that_is_cordoned_meanwhile_keeps_its_pods(fleet: &MadeUpFleet) -> Result<()> {
+    let scene = Scene::new(fleet, "cordon", "Deployment")?;
+    let cordon = |api: &Api| api.set_node("cordon-hot", json!({"unschedulable": true}));
+    let (finished, evictions) = scene.apply_meddling(cordon)?;
+    assert!(finished.stdout.contains("out of service"), "{finished:?}");
+    assert_eq!(evictions, 1);
     Ok(())
 }
 
@@ -241,11 +269,11 @@ fn cordoned(api: &Api, node: &str) -> Result<()> {
     })
 }
 
-fn an_interrupt_removes_only_its_own_taints(fleet: &MadeUpFleet) -> Result<()> {
+fn a_hang_up_removes_only_its_own_taints(fleet: &MadeUpFleet) -> Result<()> {
     let scene = Scene::new(fleet, "interrupt", "Deployment")?;
     let run = scene.stalled_run()?;
     (fleet.plane).kubectl(&["taint", "node", &scene.hot, "theirs:PreferNoSchedule"])?;
-    run.signal(Signal::INT);
+    run.signal(Signal::HUP);
     let finished = run.wait();
     assert!(finished.stderr.contains("interrupted"), "{finished:?}");
     assert_eq!(fleet.tainted("theirs")?, [scene.hot.as_str()]);

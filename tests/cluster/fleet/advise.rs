@@ -28,6 +28,7 @@ fn history() -> History {
         let series = format!(r#"http_requests_total{{namespace="shop",workload="{name}"}}"#);
         history.counter(&series, |time| 2.0 * requests_per_second(time));
     }
+    history.counter(r#"http_requests_total{namespace="mesh"}"#, |_| 1.0);
     let all_times = history.times.clone();
     for name in WORKLOADS.split(' ') {
         if name == "young" {

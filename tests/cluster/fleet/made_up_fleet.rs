@@ -216,9 +216,12 @@ impl MadeUpFleet {
                 if pod["metadata"]["labels"]["app"] == "newcomer" {
                     history.times.drain(..27);
                 }
+                let owner = text(&pod, "/metadata/ownerReferences/0/kind").to_lowercase();
+                let kind = owner.replace("replicaset", "deployment");
                 let (namespace, pod) = (&pod["metadata"]["namespace"], &pod["metadata"]["name"]);
-                let labels =
-                    format!(r#"node={node:?},namespace={namespace},pod={pod},container="app""#);
+                let labels = format!(
+                    r#"node={node:?},namespace={namespace},pod={pod},container="app",workload_type={kind:?}"#
+                );
                 history.counter(&format!("pipe_cpu_usage_seconds_total{{{labels}}}"), |_| {
                     cores
                 });

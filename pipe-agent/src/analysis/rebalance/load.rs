@@ -61,16 +61,22 @@ impl<'a> Loads<'a> {
         })
     }
 
-    /// In percent: what the node does apart from pods, and what its present pods do.
+    /// In percent: what its present replicas do, and the average of all else. Jobs are among the
+    /// rest, or a node would look cool between two of them.
     pub fn utilization(&self, node: &Node, pods: &[&Pod]) -> Option<f64> {
         let usage = self.observed.nodes.nodes.get(&node.name)?;
         let coverage = self.coverage.get(&*node.name)?;
         let in_window = self.observed.pods.get(&node.name).into_iter().flatten();
+        let in_window = in_window.filter(|(_, pod)| !pod.is_passing);
         let in_window: f64 = in_window.map(|(_, pod)| pod.cores / coverage).sum();
-        let staying = pods.iter().filter(|pod| !pod.is_terminating());
+        let staying = (pods.iter()).filter(|pod| !pod.is_terminating() && !self.is_passing(pod));
         let now: f64 = staying.map(|pod| self.cores(pod)).sum();
         let utilization = usage.utilization + 100.0 * (now - in_window) / node.cores;
         Some(utilization.clamp(0.0, 100.0))
+    }
+
+    fn is_passing(&self, pod: &Pod) -> bool {
+        self.usage(pod).is_some_and(|usage| usage.is_passing)
     }
 
     fn cores(&self, pod: &Pod) -> f64 {

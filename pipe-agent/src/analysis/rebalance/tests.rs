@@ -102,6 +102,7 @@ impl World {
             cores,
             presence: 1.0,
             delays_others: false,
+            is_passing: false,
         };
         (self.pods.entry(node).or_default()).insert(("shop".into(), name), usage);
     }
@@ -119,8 +120,8 @@ impl World {
     }
 
     fn usage(&mut self, pod: &str) -> &mut PodUsage {
-        let on_first = self.pods.get_mut("n0").unwrap();
-        on_first.get_mut(&("shop".into(), pod.into())).unwrap()
+        let name = ("shop".into(), pod.into());
+        (self.pods.values_mut().find_map(|on| on.get_mut(&name))).unwrap()
     }
 
     fn controller(&mut self) -> &mut Controller {
@@ -143,6 +144,17 @@ impl World {
         let moves = self.plan(POLICY).moves.into_iter();
         moves.map(|step| step.pod).collect()
     }
+}
+
+#[test]
+fn a_node_that_jobs_keep_busy_is_not_cool_between_two_of_them() {
+    let mut world = World::new(&[70.0, 10.0]);
+    world.add("web", 0, 2.0, 1000);
+    world.add("build", 1, 7.5, 0);
+    world.cluster.pods.pop();
+    assert_eq!(world.moved(), ["p0"]);
+    world.usage("p1").is_passing = true;
+    assert_eq!(world.moved(), [""; 0]);
 }
 
 type Change = fn(&mut World);

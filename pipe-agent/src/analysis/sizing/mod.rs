@@ -55,6 +55,9 @@ pub enum Note {
     Extrapolated {
         times: f64,
     },
+    BelowWhatWasSeen {
+        times: f64,
+    },
     NoBursts,
     DemandHidden,
     Guaranteed,
@@ -168,6 +171,8 @@ fn sustained_cores(advice: &mut Advice, history: &History) -> Option<f64> {
     let times = rps / fit.highest_rps_seen;
     if times > 2.0 {
         advice.notes.push(Note::Extrapolated { times });
+    } else if times < 0.8 {
+        advice.notes.push(Note::BelowWhatWasSeen { times });
     }
     advice.fit = Some(fit);
     Some(fit.cores_at(rps))
@@ -178,13 +183,13 @@ fn burst_cores(advice: &mut Advice, history: &History, sustained: f64) -> Option
         advice.notes.push(Note::NoBursts);
         return None;
     };
-    // A limit far above the bursts is not the one that did the throttling.
+    // A limit that the bursts do not reach is not the one that did the throttling.
     let limit = advice
         .container
         .cpu
         .limit
         .map(|limit| limit as f64 / 1000.0);
-    if let Some(limit) = limit.filter(|&limit| limit <= 2.0 * burst)
+    if let Some(limit) = limit.filter(|&limit| burst >= 0.85 * limit)
         && history.throttled >= THROTTLED
     {
         advice.notes.push(Note::DemandHidden);

@@ -73,9 +73,12 @@ fn a_limit_that_hid_the_demand_is_said_to_and_is_exceeded() {
         throttled: 0.3,
         ..history(0.4, 0.45)
     };
-    let advice = burstable(allowance(400, 500), throttled, None);
+    let advice = burstable(allowance(400, 500), throttled.clone(), None);
     assert_eq!(advice.notes, [Note::DemandHidden]);
     assert_eq!(advice.advised.limit, Some(550));
+
+    let raised_since = burstable(allowance(400, 750), throttled, None);
+    assert_eq!(raised_since.notes, []);
 }
 
 #[test]
@@ -104,6 +107,9 @@ fn a_peak_is_shared_by_the_replicas_and_needs_a_good_fit() {
     assert_eq!(advice.advised, allowance(1100, 1870));
     assert!(matches!(advice.notes[..], [Note::Extrapolated { .. }]));
 
+    let seen_higher = sized(1000, linear).notes;
+    assert!(matches!(seen_higher[..], [Note::BelowWhatWasSeen { .. }]));
+
     for advice in [
         sized(29, linear),
         sized(100, |x| (x, x % 7.0)),
@@ -114,6 +120,33 @@ fn a_peak_is_shared_by_the_replicas_and_needs_a_good_fit() {
     ] {
         assert_eq!(advice.advised, Allowance::default());
         assert!(matches!(advice.notes[..], [Note::NoFit(_)]), "{advice:?}");
+    }
+}
+
+#[test]
+fn there_is_no_patch_for_what_the_template_does_not_decide() {
+    let cpu = allowance(1000, 0);
+    let template = |cpu, owned| Controller {
+        containers: vec![Container {
+            cpu,
+            ..Container::default()
+        }],
+        owned,
+        ..Controller::default()
+    };
+    for (controller, note) in [
+        (template(allowance(0, 0), false), Note::NotFromTemplate),
+        (template(cpu, true), Note::ForeignController),
+    ] {
+        let mut advice = [burstable(cpu, history(0.1, 1.0), None)];
+        assert!(advice[0].step.take().is_some());
+        let containers = vec![advice[0].container.clone()];
+        let pod = Pod {
+            containers,
+            ..Pod::default()
+        };
+        step::add(&mut advice, &pod, Some(&controller), None);
+        assert_eq!((advice[0].step, &advice[0].notes[..]), (None, &[note][..]));
     }
 }
 

@@ -26,6 +26,5 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     live.list_unfinished_waits(true);
     top.take(Entry::Node(NodeIndex(0), live.node().clone()));
     let next = async || Ok(Some(Entry::Sample(NodeIndex(0), live.next().await?)));
-    top.show(Stop::listen_in_raw_mode()?.requested(), next)
-        .await
+    top.show(Stop::listen_to_all()?.requested(), next).await
 }

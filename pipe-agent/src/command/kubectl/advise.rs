@@ -16,6 +16,7 @@ use crate::output::sizing;
 use crate::source::fleet::cluster::Reader;
 use crate::source::fleet::history::Scope;
 use crate::source::fleet::peaks;
+use crate::source::fleet::usage::ensure_one_cluster;
 
 const SELECTOR: &str = "$selector";
 
@@ -80,6 +81,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         namespace,
         window: args.window,
     };
+    let measured_nodes = ensure_one_cluster(&prometheus, Duration::from_mins(5)).await?;
     let mut histories = scope.histories().await?;
     if !peaks.is_empty() {
         scope.add_load(&mut histories, &rps_query, &peaks).await?;
@@ -92,6 +94,13 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         reader.controllers(&["deployment", "statefulset", "daemonset"]),
         reader.autoscalers(),
     )?;
+    let nodes: HashSet<_> = pods.iter().filter_map(|pod| pod.node.clone()).collect();
+    if !nodes.is_empty() && !measured_nodes.is_empty() && nodes.is_disjoint(&measured_nodes) {
+        tracing::warn!(
+            "Prometheus knows none of these pods' nodes, so the history may be another cluster's; \
+             check --prometheus and --context before you patch"
+        );
+    }
     let advice = advise(&Inputs {
         pods: &pods,
         controllers: &controllers,

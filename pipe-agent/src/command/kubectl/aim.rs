@@ -31,7 +31,14 @@ impl Aim {
         let by_labels = Target::Selector(self.selector.unwrap_or_default());
         let located = self.target.unwrap_or(by_labels).locate(&client).await?;
         let namespace = self.agent_namespace.as_deref();
-        let remote = Remote::open(&client, &connection.flags(), namespace, &located.nodes, span).await?;
+        let remote = Remote::open(
+            &client,
+            &connection.flags(),
+            namespace,
+            &located.nodes,
+            span,
+        )
+        .await?;
         Ok((located.focus, remote))
     }
 }

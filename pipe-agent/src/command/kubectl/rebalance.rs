@@ -179,7 +179,7 @@ async fn carry_out(plan: &Plan, client: &Client, timeout: Duration) -> Result<()
     // Losing the reader of the output is no reason to stop halfway through a move.
     let say = |line: String| drop(writeln!(std::io::stdout(), "{line}"));
     let ((outcomes, width), left) = exclusively(client, async |lease| {
-        let mut stop = Stop::listen()?;
+        let mut stop = Stop::listen_to_all()?;
         let options = Options {
             timeout,
             stop: pin!(stop.requested()),

@@ -31,6 +31,5 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
     let (focus, mut remote) = args.aim.open(connection, Span::Follow(LOOK_BACK)).await?;
     top.take(Entry::Focus(focus));
     let next = async || Ok(remote.next().await);
-    top.show(Stop::listen_in_raw_mode()?.requested(), next)
-        .await
+    top.show(Stop::listen_to_all()?.requested(), next).await
 }

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
 use super::prometheus::{Error, Prometheus, SeriesLabels, ensure_alike, names_a_cluster, span};
-use super::usage::ensure_one_cluster;
 use crate::model::cluster::WorkloadId;
 use crate::model::usage::{Histories, History, Peaks};
 
@@ -28,7 +27,6 @@ pub struct Scope<'a> {
 impl Scope<'_> {
     pub async fn histories(&self) -> Result<Histories, Error> {
         let prometheus = self.prometheus;
-        ensure_one_cluster(prometheus, Duration::from_mins(5)).await?;
         let (window, step) = (span(self.window), self.step());
         let usage = self.series(USAGE);
         let moments = format!("count_over_time({usage}[{window}:{}])", span(step));
@@ -37,8 +35,8 @@ impl Scope<'_> {
         if moments.is_empty() {
             return Err(Error::NoData {
                 series: usage,
-                remedy: "check that it loads the recording rules of Pipe's chart, and that they \
-                         have had some minutes to run",
+                remedy: "check that it loads the recording rules of Pipe's chart, that they have \
+                         had some minutes to run, and that they keep the selector's labels",
             });
         }
 
@@ -80,22 +78,29 @@ impl Scope<'_> {
         let between = (start.as_secs() as i64, now.as_secs() as i64);
         let range = async |query: &str| self.prometheus.range(query, between, self.step()).await;
 
+        let ambiguous = || Error::Query {
+            query: rate_query.to_owned(),
+            message: "--rps-query must give one series for each value of the labels `namespace` \
+                      and `workload`"
+                .to_owned(),
+        };
+        let mut all = range(rate_query).await?;
+        let had_series = !all.is_empty();
+        all.retain(|(labels, _)| {
+            !labels.get("namespace").is_empty() && !labels.get("workload").is_empty()
+        });
+        if had_series && all.is_empty() {
+            return Err(ambiguous());
+        }
         let mut rates = HashMap::new();
-        for (mut labels, points) in range(rate_query).await? {
+        for (mut labels, points) in all {
             let workload = (labels.take("namespace"), labels.take("workload"));
-            if workload.0.is_empty()
-                || workload.1.is_empty()
-                || rates.insert(workload, HashMap::from_iter(points)).is_some()
+            if peaks.contains_key(&workload)
+                && rates.insert(workload, HashMap::from_iter(points)).is_some()
             {
-                return Err(Error::Query {
-                    query: rate_query.to_owned(),
-                    message: "--rps-query must give one series for each value of the labels \
-                              `namespace` and `workload`"
-                        .to_owned(),
-                });
+                return Err(ambiguous());
             }
         }
-        rates.retain(|workload, _| peaks.contains_key(workload));
 
         let recorded = |rule| format!("max {BY_CONTAINER} ({})", self.series(rule));
         let replicas = range(&recorded(REPLICAS)).await?.into_iter();

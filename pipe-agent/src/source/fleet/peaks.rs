@@ -170,7 +170,12 @@ fn columns(row: &Row) -> Option<Result<[usize; 3], Error>> {
         ])?,
         find(&[
             |title| matches!(title, "peakrps" | "peakrequestspersecond"),
-            |title| title.starts_with("peakr") || title.starts_with("peakqps"),
+            |title| {
+                let has = |words: &[&str]| words.iter().any(|word| title.contains(word));
+                title.starts_with("peak")
+                    && has(&["rps", "qps", "req", "rate"])
+                    && !has(&["min", "hour", "day", "cpu", "mem"])
+            },
             |title| {
                 matches!(
                     title,
@@ -226,8 +231,9 @@ fn number(text: &str, file_mark: Option<char>) -> Result<f64, String> {
 /// The number, if it is well formed with this decimal mark.
 fn spelled(text: &str, mark: char) -> Option<f64> {
     let (whole, fraction) = text.split_once(mark).unwrap_or((text, ""));
+    // A no-break space that was saved in a legacy encoding has become U+FFFD.
     let groups: Vec<_> = whole
-        .split(|c: char| ".,'’_".contains(c) || c.is_whitespace())
+        .split(|c: char| ".,'’_\u{fffd}".contains(c) || c.is_whitespace())
         .collect();
     if let [first, middle @ .., last] = &groups[..] {
         // In India the groups before the last have two digits.
@@ -266,6 +272,7 @@ mod tests {
             "\u{feff}Namespace,Workload,Peak RPS\r\nShop,Cart,\"1,200\"\r\nshop,web,80.5\r\n,,\r\n",
             "sep=;\nnamespace;workload;peak requests per second\nshop;cart;1.200\nshop;web;80,5",
             "Peaks, 2026\r\rowner\tpeak\tservice\tns\ra\t1\u{a0}200\tcart\tshop\rb\t80.5\tweb\tshop",
+            "ns,workload,peak replicas,peak RPM,max_rps\nshop,cart,3,9,1200\nshop,web,2,9,80.5",
             "namespace, workload, rps\n# sale\nshop, \"cart\", 1.2E+03\n\nshop, web , 80.50,\n",
             "namespace,workload,rps\nshop,cart,\"1.200,0\"\nshop,web,\"80,500\"\nshop,cart,1200",
         ] {
@@ -274,6 +281,8 @@ mod tests {
             let utf16: Vec<_> = utf16.encode_utf16().flat_map(u16::to_le_bytes).collect();
             assert_eq!(file(&utf16).unwrap(), expected, "{text:?} in UTF-16");
         }
+        let windows_1252 = b"ns;workload;rps\nshop;cart;1\xa0200\nshop;web;80,5";
+        assert_eq!(file(windows_1252).unwrap(), expected);
     }
 
     #[test]
@@ -298,6 +307,7 @@ mod tests {
                 "mean the same",
             ),
             ("ns,workload,rps\n", "no rows"),
+            ("ns,workload,peak requests/min\na,b,1", "no row names"),
             ("PK\u{3}\u{4}", "save it as CSV"),
             ("", "no row names the columns"),
         ] {

@@ -1,6 +1,6 @@
 //! Recent use of CPU by nodes and pods, from the agents' own metrics.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use super::prometheus::{Error, Prometheus, SeriesLabels, ensure_alike, names_a_cluster, span};
@@ -14,8 +14,11 @@ const RECENT: Duration = Duration::from_mins(5);
 /// Seconds of its neighbors' waiting, per second, from which a pod counts as delaying them.
 const DELAYING: f64 = 0.01;
 
-/// Refuses data from several clusters, and data in which a node appears twice.
-pub async fn ensure_one_cluster(prometheus: &Prometheus, window: Duration) -> Result<(), Error> {
+/// The cluster's nodes. Refuses data from several clusters, and data in which a node appears twice.
+pub async fn ensure_one_cluster(
+    prometheus: &Prometheus,
+    window: Duration,
+) -> Result<HashSet<String>, Error> {
     let idle = prometheus.series(NODE_CPU, r#"mode="idle""#);
     let all = format!("last_over_time({idle}[{}])", span(window));
     let all = prometheus.instant(&all).await?;
@@ -26,7 +29,11 @@ pub async fn ensure_one_cluster(prometheus: &Prometheus, window: Duration) -> Re
     let twice = format!("{lasting} and on (node) topk(1, count by (node) {lasting} > 1)");
     let twice = prometheus.instant(&twice).await?;
     let named = twice.iter().map(|(labels, _)| labels);
-    ensure_alike(named.filter(|each| !each.get("node").is_empty()), |_| true)
+    ensure_alike(named.filter(|each| !each.get("node").is_empty()), |_| true)?;
+    Ok(all
+        .into_iter()
+        .map(|(mut labels, _)| labels.take("node"))
+        .collect())
 }
 
 pub async fn nodes(prometheus: &Prometheus, window: Duration) -> Result<PoolUsage, Error> {
@@ -90,7 +97,7 @@ pub async fn pods(prometheus: &Prometheus, window: Duration) -> Result<PodUsages
     let used = prometheus.series("pipe_cpu_usage_seconds_total", r#"pod!="""#);
     let caused = prometheus.series("pipe_caused_wait_seconds_total", r#"pod!="""#);
     let idle = prometheus.series(NODE_CPU, r#"mode="idle""#);
-    let cores = format!("sum {BY_POD} (rate({used}[{window}]))");
+    let cores = format!("sum by (node, namespace, pod, workload_type) (rate({used}[{window}]))");
     // These two return the exceptions alone, which keeps a large cluster's answers small.
     let partly_present = format!(
         "max {BY_POD} (sum by (node, namespace, pod, container) (count_over_time({used}[{window}]))) \
@@ -103,15 +110,24 @@ pub async fn pods(prometheus: &Prometheus, window: Duration) -> Result<PodUsages
         prometheus.instant(&delaying),
     )?;
 
+    // An agent that cannot watch pods knows no workloads.
+    let knows_workloads: HashSet<_> = (cores.iter())
+        .filter(|(labels, _)| !labels.get("workload_type").is_empty())
+        .map(|(labels, _)| labels.get("node").to_owned())
+        .collect();
     let mut usages = PodUsages::new();
     for (mut labels, cores) in cores {
-        let usage = PodUsage {
-            cores,
+        let unseen = PodUsage {
+            cores: 0.0,
             presence: 1.0,
             delays_others: false,
+            is_passing: knows_workloads.contains(labels.get("node")),
         };
         let node = usages.entry(labels.take("node")).or_default();
-        node.insert((labels.take("namespace"), labels.take("pod")), usage);
+        let name = (labels.take("namespace"), labels.take("pod"));
+        let usage = node.entry(name).or_insert(unseen);
+        usage.cores += cores;
+        usage.is_passing &= !matches!(labels.get("workload_type"), "deployment" | "statefulset");
     }
     for (labels, presence) in partly_present {
         if let Some(usage) = find(&mut usages, labels) {
