@@ -28,6 +28,24 @@ tests:
           - labels: '{node="n1", namespace="shop", pod="cart-0", container="app"}'
             value: 0.75
 
+  - name: a pod under gVisor, whose work has no container, is frozen
+    input_series:
+      - series: pipe_wait_seconds_total{node="n1", namespace="shop", pod="cart-0", cause="throttled"}
+        values: 0+45x20
+      - series: pipe_cpu_usage_seconds_total{node="n1", namespace="shop", pod="cart-0"}
+        values: 0+15x20
+      - series: pipe_throttled_wall_seconds_total{node="n1", namespace="shop", pod="cart-0"}
+        values: 0+45x20
+    alert_rule_test:
+      - alertname: PipeContainerFrozenByLimit
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1, namespace: shop, pod: cart-0}
+            exp_annotations:
+              summary: A container is frozen by its CPU limit.
+              description: shop/cart-0 loses 75% of its runnable time to its CPU limit.
+              runbook: docs/runbooks.md#pipecontainerfrozenbylimit
+
   - name: a sidecar with eight threads is throttled in half its periods, for 1 ms each
     input_series:
       - series: pipe_wait_seconds_total{node="n1", namespace="shop", pod="cart-0", container="sidecar", cause="throttled"}
@@ -93,10 +111,10 @@ tests:
       - {alertname: PipeContainerFrozenByLimit, eval_time: 15m}
       - {alertname: PipeContainerStarvedByNeighbors, eval_time: 30m}
 
-  - name: an agent stops answering
+  - name: an agent answers only once between crashes
     input_series:
       - series: up{job="pipe", instance="n1"}
-        values: 1x4 0x15 1x10
+        values: 1x4 0x6 1 0x6 1x11
       - series: up{job="pipe", instance="n2"}
         values: 1x32
     alert_rule_test:

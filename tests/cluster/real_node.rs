@@ -67,6 +67,7 @@ fn story(driver: CgroupDriver, values: &[&str]) -> Result<()> {
         mostly("pipe_wait_seconds_total", limited, r#"cause="throttled""#),
         mostly("pipe_wait_seconds_total", victim, r#"cause="neighbor""#),
         mostly("pipe_neighbor_wait_seconds_total", victim, noisy),
+        r#"pipe_agent_info{hooks="fentry", cgroup_version="2"}"#.to_owned(),
         format!("pipe_cpu_limit_cores{{{limited}}} == 0.3"),
         format!("pipe_cpu_request_cores{{{limited}}} == 0.2"),
         format!(r#"pipe_container_info{{{victim}, qos="burstable", workload_type="deployment"}}"#),

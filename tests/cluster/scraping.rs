@@ -20,6 +20,13 @@ enum Histograms {
     Both,
 }
 
+impl Histograms {
+    /// The classic server is as most people have theirs, and its dashboards as they open.
+    fn has_cluster_label(self) -> bool {
+        self != Self::Classic
+    }
+}
+
 /// The agent, with the pod that the DaemonSet would have made for it.
 fn discoverable_agent(node: &MadeUpNode) -> Result<Server> {
     let agent = node.serve()?;
@@ -38,7 +45,9 @@ fn discoverable_agent(node: &MadeUpNode) -> Result<Server> {
 fn prometheus(node: &MadeUpNode, histograms: Histograms) -> Result<Prometheus> {
     let mut job = chart::scrape_config(&node.plane)?;
     let steps = job["relabel_configs"].as_array_mut().context("no steps")?;
-    steps.push(json!({"target_label": "cluster", "replacement": "test"}));
+    if histograms.has_cluster_label() {
+        steps.push(json!({"target_label": "cluster", "replacement": "test"}));
+    }
     if histograms == Histograms::Native {
         job["scrape_classic_histograms"] = json!(false);
     }
@@ -93,11 +102,11 @@ fn labels_are_of_the_measured(prometheus: &Prometheus, service: &Cgroup) -> Resu
         let found =
             prometheus.wait_for(&format!("pipe_cpu_usage_seconds_total{{{selector}}} * 1"))?;
         let mut labels = found[0].labels.clone();
+        labels.remove("cluster");
         for (name, value) in [
             ("node", NAME),
             ("instance", NAME),
             ("job", "pipe"),
-            ("cluster", "test"),
             ("endpoint", "metrics"),
         ] {
             assert_eq!(labels.remove(name).as_deref(), Some(value));
@@ -120,7 +129,7 @@ fn labels_are_of_the_measured(prometheus: &Prometheus, service: &Cgroup) -> Resu
     Ok(())
 }
 
-/// Chooses the first value of each variable, as a user might, and then runs each panel's queries.
+/// Chooses "All" or the first value of each variable, as a user might, and then runs each panel's queries.
 fn has_data(dashboard: &Value, prometheus: &Prometheus, kind: Histograms) -> Result<()> {
     let mut choices = vec![("$__rate_interval".to_owned(), "1m".to_owned())];
     let fill = |query: &Value, choices: &[(String, String)]| {
@@ -128,6 +137,11 @@ fn has_data(dashboard: &Value, prometheus: &Prometheus, kind: Histograms) -> Res
         (choices.iter()).fold(query, |query, (name, value)| query.replace(name, value))
     };
     for variable in each(&dashboard["templating"]["list"]).filter(|v| v["type"] == "query") {
+        if let (Some(all), false) = (variable["allValue"].as_str(), kind.has_cluster_label()) {
+            let name = variable["name"].as_str().context("no name")?;
+            choices.push((format!("${name}"), all.to_owned()));
+            continue;
+        }
         let query = fill(&variable["query"], &choices);
         let arguments = query
             .trim_start_matches("label_values(")
@@ -140,9 +154,14 @@ fn has_data(dashboard: &Value, prometheus: &Prometheus, kind: Histograms) -> Res
         choices.push((format!("${label}"), first.to_owned()));
     }
     for panel in each(&dashboard["panels"]) {
+        // These have a series at zero even if nobody is ever blamed.
+        let least = match panel["title"] == "Top culprits" {
+            true => f64::MIN_POSITIVE,
+            false => f64::MIN,
+        };
         let answered = each(&panel["targets"])
             .map(|target| prometheus.query(&fill(&target["expr"], &choices)))
-            .map(|series| Ok(series?.iter().any(|series| series.value.is_finite())))
+            .map(|series| Ok(series?.iter().any(|series| series.value >= least)))
             .collect::<Result<Vec<_>>>()?;
         // A heatmap has a query for each kind of histogram, and must not draw both.
         let expected = match panel["type"] == "heatmap" {

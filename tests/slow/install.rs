@@ -49,6 +49,8 @@ fn from_the_image_which_needs_nothing_else() {
         .arg("-xf")
         .arg(blob(&manifest["layers"][0])));
 
+    let files = run(Command::new("find").arg(root.path()).args(["-type", "f"]));
+    assert!(!files.contains(".so"), "the agent is not static: {files}");
     let entrypoint = config["config"]["Entrypoint"][0]
         .as_str()
         .expect("no entry point");

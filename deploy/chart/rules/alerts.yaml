@@ -14,7 +14,7 @@ groups:
 
       - alert: PipeContainerFrozenByLimit
         expr: |
-          sum without (cause) (rate(pipe_wait_seconds_total{cause="throttled", container!=""}[5m]))
+          sum without (cause) (rate(pipe_wait_seconds_total{cause="throttled", pod!=""}[5m]))
           / container:pipe_runnable_seconds:rate5m > 0.25
           and rate(pipe_throttled_wall_seconds_total[5m]) > 0.05
         for: 10m
@@ -23,14 +23,14 @@ groups:
         annotations:
           summary: A container is frozen by its CPU limit.
           description: >-
-            {{ $labels.namespace }}/{{ $labels.pod }} ({{ $labels.container }}) loses
+            {{ $labels.namespace }}/{{ $labels.pod }}{{ with $labels.container }} ({{ . }}){{ end }} loses
             {{ $value | humanizePercentage }} of its runnable time to its CPU limit.
           runbook: docs/runbooks.md#pipecontainerfrozenbylimit
 
       # The culprit is no label, because a change of label would start the 10 minutes again.
       - alert: PipeContainerStarvedByNeighbors
         expr: |
-          (sum without (cause) (rate(pipe_wait_seconds_total{cause="neighbor", container!=""}[5m])) > 0.05)
+          (sum without (cause) (rate(pipe_wait_seconds_total{cause="neighbor", pod!=""}[5m])) > 0.05)
           / container:pipe_runnable_seconds:rate5m > 0.25
         for: 10m
         labels:
@@ -38,7 +38,7 @@ groups:
         annotations:
           summary: A container is starved of CPU by its neighbors.
           description: >-
-            {{ $labels.namespace }}/{{ $labels.pod }} ({{ $labels.container }}) loses
+            {{ $labels.namespace }}/{{ $labels.pod }}{{ with $labels.container }} ({{ . }}){{ end }} loses
             {{ $value | humanizePercentage }} of its runnable time to neighbors on {{ $labels.node }}.
           culprit: >-
             {{ range printf
@@ -51,9 +51,10 @@ groups:
 
   - name: pipe.agent
     rules:
+      # By the average, because an agent that keeps crashing answers now and then.
       - alert: PipeAgentDown
-        expr: up{job="pipe"} == 0 or absent(up{job="pipe"})
-        for: 10m
+        expr: (avg_over_time(up{job="pipe"}[10m]) < 0.5 and up{job="pipe"}) or absent(up{job="pipe"})
+        for: 5m
         labels:
           severity: warning
         annotations:
