@@ -74,7 +74,9 @@ fn several_nodes_are_drawn_in_light_and_dark_with_their_warnings() {
         browser.texts("h1"),
         ["2 of 4 containers were slowed by waiting for a CPU"]
     );
-    assert_eq!(browser.texts(".note"), ["Warning: node n3 did not answer"]);
+    let lost = |node| format!("Warning: not counted in full on {node}: 54 totals_thread_state");
+    let silent = "Warning: node n3 did not answer".to_owned();
+    assert_eq!(browser.texts(".note"), [silent, lost("n1"), lost("n2")]);
 
     // Every second has ten episodes of 70 ms, and the heatmap puts them in its second band from the top.
     let tip =

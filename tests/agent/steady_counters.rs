@@ -111,3 +111,22 @@ fn through_names_that_arrive_late() {
     by_name(0).assert_agrees("in time", loads[0].schedstat());
     (by_path(1) + by_name(1)).assert_agrees("too late", loads[1].schedstat());
 }
+
+#[test]
+fn a_sandbox_that_ends_young_counts_under_its_pod_in_a_few_series() {
+    let scratch = Cgroup::scratch();
+    let kubelet = Kubelet::under(&scratch);
+    let server = Server::start(&[&kubelet.log_root()]);
+    let pod = kubelet.pod("job-0");
+    let sandbox = pod.unnamed_container();
+    let _app = pod.container();
+    let pause = Load::sleeper(Duration::from_secs(3600)).started_in(&sandbox.cgroup);
+    server.fresh_scrape();
+    drop((pause, sandbox));
+
+    let cpu = "pipe_cpu_usage_seconds_total";
+    let of_pod = [("pod", "job-0")];
+    let scrape = server.scrape_when("its series", |it| it.value(cpu, &of_pod).is_some());
+    let series = scrape.series.iter().filter(|it| it.label("pod") == "job-0");
+    assert!(series.count() < 20);
+}

@@ -51,7 +51,7 @@ fn memory_stays_flat_and_totals_stay_right() {
         restarted = restarted + run_once(&restarting, &server);
         let strains: [&dyn Fn(); 7] = [
             &|| _ = churn_cgroups(&round, 500),
-            &|| crowd(&round),
+            &|| crowd(&round, &server),
             &|| fork_storm(&round.child("storm"), 3000),
             &|| stop(&server),
             &|| throttle(&cage),
@@ -63,9 +63,9 @@ fn memory_stays_flat_and_totals_stay_right() {
             ledger.enter(&server.scrape());
         }
         let scrape = server.fresh_scrape();
-        let used = Footprint::of(server.process.pid()).total();
+        let used = Footprint::of(server.process.pid()).resident;
         println!(
-            "{:>6.0?}: {used:.1} MiB, {} series",
+            "{:>6.0?}: {used:.1} MiB resident, {} series",
             start.elapsed(),
             scrape.series.len()
         );
@@ -92,12 +92,16 @@ fn memory_stays_flat_and_totals_stay_right() {
         limited.stat().throttled.as_secs_f64(),
     );
 
+    let overflows = [("reason", "detail_cgroup_limit")];
+    assert!(scrape.sum("pipe_lost_events_total", &overflows) > 0.0);
+    assert!(cage.stat().throttled_periods > 0);
+
     // The first half fills the tables, the look-back and the series that linger.
     let peak = |rounds: &[f64]| rounds.iter().copied().fold(0.0, f64::max);
     let (first, second) = memory.split_at(memory.len().div_ceil(2));
     let (first, second) = (peak(first), peak(second));
     println!("measured: at most {first:.1} MiB in the first half, {second:.1} in the second");
-    assert!(second < first * 1.1, "memory keeps growing");
+    assert!(second < first + 1.0, "memory keeps growing");
     assert!(server.stop(Signal::TERM).status.success());
 }
 
@@ -111,11 +115,11 @@ fn run_once(pod: &Pod, server: &Server) -> Schedstat {
 }
 
 /// More live cgroups than the agent tells apart.
-fn crowd(parent: &Cgroup) {
+fn crowd(parent: &Cgroup, server: &Server) {
     let plan = Load::sleeper(SECOND / 4);
     let start = |n| plan.started_in(&parent.child(format!("crowd-{n}")));
     let _loads: Vec<_> = (0..MAX_CGROUPS + 20).map(start).collect();
-    thread::sleep(SECOND * 2);
+    server.fresh_scrape();
 }
 
 fn stop(server: &Server) {

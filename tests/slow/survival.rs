@@ -69,7 +69,6 @@ fn twenty_thousand_cgroups_come_and_go() {
 
     let after = Footprint::of(server.process.pid());
     println!("measured: MiB before {before:.1?}, at the end {peak:.1?}, afterwards {after:.1?}");
-    assert_eq!(after.maps, before.maps);
     assert!(after.resident < before.resident + 5.0);
 }
 

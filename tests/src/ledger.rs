@@ -1,6 +1,7 @@
 //! Follows an agent's counters from scrape to scrape, as Prometheus would.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Instant;
 
 use crate::{Scrape, Series};
 
@@ -9,12 +10,17 @@ const CULPRITS: &str = "pipe_neighbor_wait_seconds_total";
 /// Far above the rounding of printed seconds, and far below any real jump.
 const ROUNDING: f64 = 1e-5;
 
+/// By how many seconds a scrape may trail the clock, with the time that it takes.
+const STALENESS: f64 = 5.0;
+
 type Labels = BTreeMap<String, String>;
 
-/// Panics when a counter falls, or when culprits gain more than their victim waited for neighbors.
+/// Panics when a counter falls, when wall or CPU time grows faster than it can, or when culprits
+/// gain more than their victim waited for neighbors.
 #[derive(Default)]
 pub struct Ledger {
     latest: HashMap<(String, Labels), f64>,
+    entered_at: Option<Instant>,
     /// The last values of the series that have left.
     retired: Vec<Series>,
 }
@@ -23,10 +29,26 @@ impl Ledger {
     #[track_caller]
     pub fn enter(&mut self, scrape: &Scrape) {
         let mut before = std::mem::take(&mut self.latest);
+        let elapsed = (self.entered_at.replace(Instant::now())).map(|at| at.elapsed());
+        let elapsed = elapsed.unwrap_or_default().as_secs_f64() + STALENESS;
+        let cpus = std::thread::available_parallelism().map_or(1, usize::from) as f64;
         let mut unexplained_blame = HashMap::<Labels, f64>::new();
         for series in scrape.series.iter().filter(|series| is_counter(series)) {
             let key = (series.name.clone(), series.labels.clone());
-            let increase = series.value - before.remove(&key).unwrap_or_default();
+            let former = before.remove(&key);
+            let increase = series.value - former.unwrap_or_default();
+            let most = match &*series.name {
+                "pipe_throttled_wall_seconds_total" => elapsed,
+                // `other` takes in whole series that nobody scraped.
+                "pipe_cpu_usage_seconds_total" if series.label("cgroup") != "other" => {
+                    elapsed * cpus
+                }
+                _ => f64::INFINITY,
+            };
+            assert!(
+                former.is_none() || increase <= most,
+                "{series:?} jumped by {increase}"
+            );
             assert!(increase >= 0.0, "{series:?} fell by {}", -increase);
             self.latest.insert(key, series.value);
 

@@ -80,7 +80,8 @@ impl Counters {
 
     /// The totals as of the latest sample.
     pub fn scrape(&mut self) -> Metrics {
-        let published = (self.series.iter_mut()).filter(|(_, series)| series.is_published());
+        let published = (self.series.iter_mut())
+            .filter(|(_, series)| series.is_published() && !series.has_finished_for(LINGER));
         let mut containers: Vec<_> = published.map(|(&id, one)| (id, one.scrape())).collect();
         containers.sort_unstable_by_key(|&(id, _)| id);
         Metrics {
@@ -132,7 +133,15 @@ impl Counters {
     }
 
     fn retire(&mut self) {
-        (self.series).retain(|_, series| series.finished_for.is_none_or(|time| time < LINGER));
+        // A series that was seen is kept out of sight for as long again. If its container came back
+        // from zero before every scraper had missed it, its counters would seem to fall.
+        let has_expired = |_: &_, series: &mut Series| match series.scraped {
+            Scraped::Never => series.has_finished_for(LINGER),
+            _ => series.has_finished_for(LINGER * 2),
+        };
+        let mut left: Vec<_> = (self.series.extract_if(has_expired))
+            .map(|(_, series)| series)
+            .collect();
 
         // One whose last figures await a scrape cannot leave early: they would be lost, and summing
         // it in `other` would count the rest twice. Only what was live at the last scrape is such.
@@ -140,16 +149,15 @@ impl Counters {
             .filter(|(_, series)| series.scraped != Scraped::InPart)
             .filter_map(|(&id, series)| {
                 let is_pod = series.container().pod().is_some();
-                Some((is_pod, Reverse(series.finished_for?), id))
+                let is_shown = !series.has_finished_for(LINGER);
+                Some((is_shown, is_pod, Reverse(series.finished_for?), id))
             })
             .collect();
         may_leave.sort_unstable();
         let excess = may_leave.len().saturating_sub(MAX_FINISHED);
-        for (.., id) in may_leave.into_iter().take(excess) {
-            let left = self.series.remove(&id);
-            if let Some(unseen) = left.filter(|series| series.scraped == Scraped::Never) {
-                self.series(OTHER).absorb(unseen);
-            }
+        left.extend((may_leave[..excess].iter()).filter_map(|(.., id)| self.series.remove(id)));
+        for unseen in left.into_iter().filter(|it| it.scraped == Scraped::Never) {
+            self.series(OTHER).absorb(unseen);
         }
 
         (self.directory).forget_finished(|id| self.series.contains_key(&id));

@@ -29,6 +29,8 @@ pub type Blame = (Arc<CulpritName>, Duration);
 #[derive(Default)]
 pub struct Ranking {
     entries: Vec<Entry>,
+    /// Those whose series has just disappeared, and since when. Back too soon, one would seem to fall.
+    absent: Vec<(Arc<CulpritName>, Duration)>,
 }
 
 struct Entry {
@@ -62,13 +64,19 @@ impl Ranking {
             entry.unchanged_for = held.map_or(entry.unchanged_for + elapsed, |_| Duration::ZERO);
         }
 
-        while let Some(at) = (0..blame.len()).max_by_key(|&at| (blame[at].1, &blame[at].0))
+        self.absent.retain_mut(|(_, time)| {
+            *time += elapsed;
+            *time < LINGER
+        });
+        while let Some(at) = (0..blame.len())
+            .filter(|&at| !self.is_absent(&blame[at].0))
+            .max_by_key(|&at| (blame[at].1, &blame[at].0))
             && self.admit(&blame[at], elapsed)
         {
             blame.swap_remove(at);
         }
-        self.entries.retain(|entry| entry.unchanged_for < FORGOTTEN);
-        self.entries.retain(|entry| !entry.may_leave());
+        let left = self.entries.extract_if(.., |entry| entry.may_leave());
+        (self.absent).extend(left.map(|entry| (entry.name, Duration::ZERO)));
         blame.iter().map(|&(_, held)| held).sum()
     }
 
@@ -90,6 +98,10 @@ impl Ranking {
 
     pub fn totals(&self) -> impl Iterator<Item = Blame> {
         (self.entries.iter()).map(|entry| (entry.name.clone(), entry.total))
+    }
+
+    fn is_absent(&self, name: &Arc<CulpritName>) -> bool {
+        (self.absent.iter()).any(|(absent, _)| Arc::ptr_eq(absent, name))
     }
 
     fn admit(&mut self, (name, held): &Blame, elapsed: Duration) -> bool {
@@ -124,6 +136,6 @@ impl Ranking {
 
 impl Entry {
     fn may_leave(&self) -> bool {
-        !self.has_place && self.unchanged_for >= LINGER
+        self.unchanged_for >= if self.has_place { FORGOTTEN } else { LINGER }
     }
 }

@@ -76,6 +76,10 @@ impl Series {
         !self.container().awaits_name() || self.age >= PATIENCE
     }
 
+    pub fn has_finished_for(&self, time: Duration) -> bool {
+        self.finished_for >= Some(time)
+    }
+
     pub fn scrape(&mut self) -> Arc<Totals> {
         self.scraped = Scraped::InFull;
         self.totals.clone()
@@ -130,7 +134,10 @@ impl Series {
         totals.culprits.extend(self.ranking.totals());
         for micros in slices.into_iter().flatten() {
             let used = Duration::from_micros(micros.into());
-            let bucket = Scale::CORES.bucket_of(ratio(used, SLICE));
+            let bucket = match micros {
+                0 => 0,
+                _ => Scale::CORES.bucket_of(ratio(used, SLICE)),
+            };
             totals.bursts.add(bucket, 1);
             totals.cpu_in_bursts += used;
         }

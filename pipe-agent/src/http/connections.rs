@@ -1,10 +1,8 @@
-//! Accepts connections in bounded memory. When there are too many the oldest is dropped, not the
-//! newest refused, so that idle and slow clients cannot lock out a probe or a scrape.
+//! Accepts connections in bounded memory.
 
-use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use axum::Router;
@@ -15,9 +13,14 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Notify;
 
+use super::queue::{Place, Queue};
+
 /// Connections that have not sent their request yet, and those being answered.
 const MAX_WAITING: usize = 128;
 const MAX_ANSWERING: usize = 32;
+
+/// A scrape holds a copy of the counters, which it shares only with those of the same second.
+const MAX_COPIES: usize = 4;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const TOTAL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -40,7 +43,7 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 
 pub async fn serve(listener: TcpListener, routes: Router) {
     let waiting = Queue::new(MAX_WAITING);
-    let answering = Arc::new(Queue::new(MAX_ANSWERING));
+    let answering = Arc::new(Queue::new(MAX_ANSWERING).spanning_seconds(MAX_COPIES));
     loop {
         match listener.accept().await {
             Ok((socket, _)) => {
@@ -82,38 +85,5 @@ async fn converse(
     tokio::select! {
         _ = tokio::time::timeout(TOTAL_TIMEOUT, serving) => {}
         () = hang_up.notified() => {}
-    }
-}
-
-struct Queue {
-    limit: usize,
-    places: Mutex<VecDeque<Weak<Place>>>,
-}
-
-/// Dropping it leaves the queue.
-struct Place {
-    hang_up: Arc<Notify>,
-}
-
-impl Queue {
-    fn new(limit: usize) -> Self {
-        Self {
-            limit,
-            places: Mutex::default(),
-        }
-    }
-
-    fn join(&self, hang_up: &Arc<Notify>) -> Arc<Place> {
-        let mut places = self.places.lock().unwrap_or_else(PoisonError::into_inner);
-        places.retain(|place| place.strong_count() > 0);
-        if places.len() >= self.limit
-            && let Some(oldest) = places.pop_front().and_then(|place| place.upgrade())
-        {
-            oldest.hang_up.notify_one();
-        }
-        let hang_up = hang_up.clone();
-        let place = Arc::new(Place { hang_up });
-        places.push_back(Arc::downgrade(&place));
-        place
     }
 }

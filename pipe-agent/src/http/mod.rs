@@ -1,7 +1,9 @@
-//! The listener of `serve`: `/metrics`, `/healthz` and `/readyz`.
+//! The listeners of `serve`: one for `/metrics`, `/healthz` and `/readyz`, and one for the stream.
 
 mod connections;
+mod queue;
 mod routes;
+pub mod stream;
 
 pub use connections::{listen, serve};
 pub use routes::Exporter;

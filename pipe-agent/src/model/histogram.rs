@@ -66,10 +66,6 @@ impl Histogram {
         self.max = self.max.max(other.max);
     }
 
-    pub fn count(&self) -> u64 {
-        self.buckets.iter().map(|&(_, n)| u64::from(n)).sum()
-    }
-
     fn count_in(&mut self, bucket: Bucket, count: u32) {
         match self.buckets.binary_search_by_key(&bucket, |&(b, _)| b) {
             Ok(at) => self.buckets[at].1 = self.buckets[at].1.saturating_add(count),
@@ -102,7 +98,7 @@ mod tests {
         histogram.record_kernel_bucket(kernel::of(20_000), 5);
         histogram.record(Duration::from_millis(70));
 
-        assert_eq!(histogram.count(), 7);
+        assert_eq!(histogram.buckets.iter().map(|it| it.1).sum::<u32>(), 7);
         assert_eq!(histogram.max, Duration::from_millis(70));
         let counts: Vec<_> = histogram.buckets.iter().map(|&(_, n)| n).collect();
         assert_eq!(counts, [5, 2]);

@@ -4,13 +4,11 @@
 
 mod columns;
 mod decoder;
-mod encoder;
-mod frame;
+pub mod encoder;
+pub mod frame;
 #[cfg(feature = "kernel")]
-mod look_back;
+pub mod look_back;
 mod sample;
-#[cfg(feature = "kernel")]
-pub mod stream;
 #[cfg(test)]
 pub mod tests;
 mod wire;

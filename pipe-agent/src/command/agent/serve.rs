@@ -8,8 +8,8 @@ use anyhow::anyhow;
 
 use super::attach::Attach;
 use crate::command::stop::Stop;
+use crate::http::stream::{self, Stream};
 use crate::http::{self, Exporter};
-use crate::recording::stream::{self, Stream};
 use crate::source::live::Live;
 
 #[derive(clap::Args)]

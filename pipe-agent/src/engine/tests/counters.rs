@@ -61,7 +61,20 @@ fn a_restarted_container_keeps_counting_and_a_finished_one_leaves() {
     assert_eq!(cpu(&mut counters, CART), Some(ms(15)));
     pass(&mut counters, second().lasting(20));
     assert_eq!(cpu(&mut counters, CART), None);
+
+    let back = second().describing(3, named("cart-0", 3)).with(ran(3, 1));
+    counters.add(&back.removing(3));
+    assert_eq!(cpu(&mut counters, CART), Some(ms(16)));
+    pass(&mut counters, second().lasting(181));
     assert_eq!(counters.size(), Counters::new(node()).size());
+}
+
+#[test]
+fn a_container_that_no_scrape_saw_goes_to_other() {
+    let job = second().describing(1, named("job", 1)).with(ran(1, 10));
+    let mut counters = counted([job.removing(1)]);
+    pass(&mut counters, second().lasting(91));
+    assert_eq!(cpu(&mut counters, "other"), Some(ms(10)));
 }
 
 #[test]
@@ -134,6 +147,24 @@ fn a_displaced_culprit_stays_to_be_scraped_and_then_disappears() {
 }
 
 #[test]
+fn a_culprit_that_left_stays_away_until_every_scraper_has_missed_it() {
+    let describe = |sample: Sample, id| sample.describing(id, host(&format!("/{id}")));
+    let steady = (2..=6).fold(ran(1, 100), |victim, id| victim.behind(id, id));
+    let mut counters = counted([(1..=7).fold(second(), describe).with(steady.clone())]);
+    pass(
+        &mut counters,
+        second().with(steady.behind(7, 300)).lasting(91),
+    );
+    assert_eq!(blame(&mut counters, "/1", "/2"), None);
+
+    let comeback = second().with(ran(1, 100).behind(2, 500));
+    pass(&mut counters, comeback.clone().lasting(60));
+    assert_eq!(blame(&mut counters, "/1", "/2"), None);
+    pass(&mut counters, comeback.lasting(31));
+    assert!(blame(&mut counters, "/1", "/2").is_some());
+}
+
+#[test]
 fn twenty_thousand_short_lived_cgroups_take_bounded_memory_and_stay_in_the_totals() {
     let job = second().describing(1, named("job", 1)).with(ran(1, 10));
     let mut counters = counted([job.removing(1)]);
@@ -160,6 +191,6 @@ fn twenty_thousand_short_lived_cgroups_take_bounded_memory_and_stay_in_the_total
     assert!(find(&mut counters, "shop/job/app").is_some(), "pods stay");
 
     drop(metrics);
-    pass(&mut counters, second().lasting(91));
+    pass(&mut counters, second().lasting(181));
     assert_eq!(counters.size(), Counters::new(node()).size());
 }

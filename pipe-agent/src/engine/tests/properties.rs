@@ -114,17 +114,20 @@ proptest! {
     #[test]
     fn no_counter_falls_or_jumps(samples in history()) {
         let mut counters = Counters::new(node());
-        let mut before = flatten(&counters.scrape());
+        let mut scrapes = vec![flatten(&counters.scrape())];
         let mut seen_waiting = 0;
         for sample in &samples {
             counters.add(sample);
             let now = flatten(&counters.scrape());
             for (container, values) in &now {
-                let former = before.get(container);
+                // A container that is back within 90 s of leaving the scrape counts on.
+                let former = (scrapes.iter().rev().take(91)).find_map(|then| then.get(container));
+                let a_minute_ago = scrapes.iter().nth_back(59).and_then(|then| then.get(container));
                 let mut increase = BTreeMap::new();
                 for (name, value) in values {
                     let was = former.and_then(|values| values.get(name)).unwrap_or(&0);
-                    prop_assert!(value >= was, "{name} of {container} fell");
+                    let earlier = a_minute_ago.and_then(|values| values.get(name)).unwrap_or(&0);
+                    prop_assert!(value >= was.max(earlier), "{name} of {container} fell");
                     increase.insert(name.as_str(), value - was);
                 }
                 let culprits = || increase.iter().filter(|(name, _)| name.starts_with("culprit"));
@@ -133,7 +136,7 @@ proptest! {
                 prop_assert!(former.is_none() || increase["wall"] <= sample.duration.as_nanos());
                 seen_waiting += increase["waited"];
             }
-            before = now;
+            scrapes.push(now);
         }
         prop_assert_eq!(seen_waiting, all_waiting(&samples).as_nanos());
         prop_assert_eq!(counters.scrape().node_waited.total(), all_waiting(&samples));

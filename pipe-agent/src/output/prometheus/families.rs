@@ -31,7 +31,9 @@ pub static FAMILIES: &[Family] = &[
         help: "Waits for a CPU, throttled time included.",
         kind: MetricType::HISTOGRAM,
         source: Source::Container(|totals, format| {
-            vec![WAITS.histogram(&totals.waits, seconds(totals.waited.total()), format)]
+            unless_dormant(totals, || {
+                WAITS.histogram(&totals.waits, seconds(totals.waited.total()), format)
+            })
         }),
     },
     Family {
@@ -39,7 +41,9 @@ pub static FAMILIES: &[Family] = &[
         help: "Throttle episodes, each on one CPU.",
         kind: MetricType::HISTOGRAM,
         source: Source::Container(|totals, format| {
-            vec![EPISODES.histogram(&totals.episodes, seconds(totals.throttled), format)]
+            unless_dormant(totals, || {
+                EPISODES.histogram(&totals.episodes, seconds(totals.throttled), format)
+            })
         }),
     },
     Family {
@@ -77,7 +81,8 @@ pub static FAMILIES: &[Family] = &[
         help: "CPU used in each 100 ms, in cores.",
         kind: MetricType::HISTOGRAM,
         source: Source::Container(|totals, format| {
-            vec![BURSTS.histogram(&totals.bursts, ratio(totals.cpu_in_bursts, SLICE), format)]
+            let sum = ratio(totals.cpu_in_bursts, SLICE);
+            unless_dormant(totals, || BURSTS.histogram(&totals.bursts, sum, format))
         }),
     },
     Family {
@@ -165,6 +170,14 @@ pub fn labelled(container: &Container, mut series: Metric) -> Metric {
     let known = (labels.into_iter()).filter_map(|(name, value)| Some(label(name, value?)));
     series.label.splice(..0, known);
     series
+}
+
+/// A pause container runs once, for milliseconds. Its histograms would double its pod's series.
+fn unless_dormant(totals: &Totals, histogram: impl FnOnce() -> Metric) -> Vec<Metric> {
+    const STARTING_UP: Duration = Duration::from_millis(250);
+    let is_sandbox = (totals.container.pod_name()).is_some_and(|name| name.container.is_none());
+    let is_dormant = is_sandbox && totals.cpu + totals.waited.total() < STARTING_UP;
+    (!is_dormant).then(histogram).into_iter().collect()
 }
 
 /// Gauges describe the present. Left standing beside a successor's, they would also break joins.

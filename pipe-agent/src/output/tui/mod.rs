@@ -130,11 +130,14 @@ impl Top {
     }
 
     fn note_lines(&self) -> Vec<String> {
-        let headline = |note: &String| format!("! {}", printable(note.lines().next().unwrap_or("")));
+        let headline =
+            |note: &String| format!("! {}", printable(note.lines().next().unwrap_or("")));
         let mut lines: Vec<_> = self.board.notes.iter().rev().map(headline).collect();
         if lines.len() > NOTE_LINES {
             let more = lines.drain(NOTE_LINES - 1..).count();
-            lines.push(format!("! and {more} more, which are printed when you quit"));
+            lines.push(format!(
+                "! and {more} more, which are printed when you quit"
+            ));
         }
         lines
     }

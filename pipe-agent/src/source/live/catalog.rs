@@ -99,6 +99,11 @@ impl Catalog {
 
     fn describe(&mut self, may_have_changed: bool) {
         for (&id, entry) in &mut self.entries {
+            if let (None, Some(description)) = (&entry.dir, &mut entry.description)
+                && self.names.name_at_last(&mut description.owner)
+            {
+                self.news.described.insert(id, description.clone());
+            }
             let (Some(dir), Standing::Admitted) = (&entry.dir, entry.standing) else {
                 continue;
             };

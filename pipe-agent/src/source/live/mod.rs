@@ -16,7 +16,7 @@ use super::cgroup::{self, Hierarchy};
 use super::kernel::{self, Probe, Sizes, Types};
 use super::pods::{self, Names};
 use crate::model::node::{HookMode, Node};
-use crate::model::sample::{Loss, NodeCpu, Sample};
+use crate::model::sample::{Loss, Sample};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -110,7 +110,7 @@ impl Live {
         };
 
         let mut catalog = Catalog::new(hierarchy, names, settings.max_cgroups);
-        let mut node_cpu = NodeCpuReader::default();
+        let mut node_cpu = NodeCpuReader::open()?;
         probe.start(&mut catalog)?;
         node_cpu.take()?;
         let now = Instant::now();

@@ -1,20 +1,31 @@
 //! The whole node's CPU time, from `/proc/stat`.
 
+use std::fs::File;
+use std::io::Seek;
 use std::time::Duration;
 
-use procfs::{CurrentSI, KernelStats, ProcResult};
+use procfs::{FromReadSI, KernelStats, ProcResult, current_system_info};
 
 use crate::model::sample::NodeCpu;
 
-#[derive(Default)]
 pub struct NodeCpuReader {
+    /// Kept open, so that running out of descriptors cannot stop collection.
+    file: File,
     seen: NodeCpu,
 }
 
 impl NodeCpuReader {
+    pub fn open() -> ProcResult<Self> {
+        Ok(Self {
+            file: File::open("/proc/stat")?,
+            seen: NodeCpu::default(),
+        })
+    }
+
     /// The time since the previous call.
     pub fn take(&mut self) -> ProcResult<NodeCpu> {
-        let cpu = KernelStats::current()?.total;
+        self.file.rewind()?;
+        let cpu = KernelStats::from_read(&self.file, current_system_info())?.total;
         let interrupts = cpu.irq_ms().unwrap_or(0) + cpu.softirq_ms().unwrap_or(0);
         // The kernel's idle and iowait times can step back a little.
         let growth = |seen: &mut Duration, milliseconds| {

@@ -118,6 +118,20 @@ impl Names {
         }
     }
 
+    /// Names a cgroup that went before its name was settled, and says whether it did. One that no
+    /// source knows counts under its pod.
+    pub fn name_at_last(&self, owner: &mut Owner) -> bool {
+        if let Owner::Pod(pod) = owner
+            && pod.name.is_none()
+            && let Some(named) = (self.look_up(&pod.uid, pod.container_id.as_deref()))
+                .or_else(|| self.look_up(&pod.uid, None))
+        {
+            (pod.name, pod.request_millicores) = (Some(named.name), named.request_millicores);
+            return true;
+        }
+        false
+    }
+
     fn main_process(&mut self, dir: &Path) -> Option<String> {
         let is_young = self.is_young(dir);
         if (is_young || self.processes.get(dir).is_none())

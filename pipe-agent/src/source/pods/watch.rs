@@ -17,6 +17,9 @@ use super::object::{KnownPod, PodObject};
 /// How long the start waits for the first list, so that series begin under their final labels.
 const FIRST_LIST: Duration = Duration::from_secs(3);
 
+/// The API server ends a quiet watch after 290 s, so a longer silence is a connection that hangs.
+const SILENCE: Duration = Duration::from_secs(310);
+
 #[derive(Default)]
 pub struct Pods {
     pub by_uid: HashMap<String, KnownPod>,
@@ -53,6 +56,7 @@ impl Watch {
         }
         let mut config = (Config::infer().await).map_err(|error| Error::Client(error.into()))?;
         config.default_retry = false;
+        config.read_timeout = Some(SILENCE);
         let client = Client::try_from(config).map_err(|error| Error::Client(error.into()))?;
         // Only an unpaged list of any version is served from the API server's cache by node. Any
         // other has it read every pod of the cluster, once for each agent.

@@ -77,7 +77,9 @@ impl Remote {
 
         let (mut remote, sender) = Self::of(nodes, span);
         for (position, node) in nodes.iter().enumerate() {
-            let agent = agents.remove(node).ok_or_else(|| agent::missing(node, flags));
+            let agent = agents
+                .remove(node)
+                .ok_or_else(|| agent::missing(node, flags));
             let (client, sender) = (client.clone(), sender.clone());
             remote.readers.spawn(async move {
                 let outcome = match agent {

@@ -63,7 +63,9 @@ impl Target {
             Self::Node(name) => {
                 let title = format!("node {name}");
                 // Any other failure is passed over: reading nodes is a right that few need.
-                let found = Api::<Node>::all(client.clone()).get_metadata_opt(name).await;
+                let found = Api::<Node>::all(client.clone())
+                    .get_metadata_opt(name)
+                    .await;
                 if let Ok(None) = found {
                     bail!("the cluster has no {title}");
                 }

@@ -21,13 +21,16 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{Notify, Semaphore, broadcast, mpsc};
 use tokio::time::{sleep, timeout};
 
-use super::encoder::{Frames, NodeEncoder, NodeIndex, end_frame, note_frame};
-use super::frame::file_header;
-use super::look_back::{self, LookBack};
+use super::queue::{Place, Queue};
 use crate::model::node::Node;
 use crate::model::sample::Sample;
+use crate::recording::encoder::{Frames, NodeEncoder, NodeIndex, end_frame, note_frame};
+use crate::recording::frame::file_header;
+use crate::recording::look_back::{self, LookBack};
 
 const MAX_READERS: usize = 16;
+/// Connections that have not sent their request yet.
+const MAX_WAITING: usize = 64;
 
 /// A reader is dropped if it takes nothing for this long, or falls this many samples behind.
 const STALL: Duration = Duration::from_secs(if cfg!(test) { 2 } else { 10 });
@@ -103,9 +106,20 @@ impl Stream {
 }
 
 async fn accept(listener: TcpListener, shared: Arc<Shared>) {
+    let waiting = Queue::new(MAX_WAITING);
     loop {
         match listener.accept().await {
-            Ok((socket, _)) => drop(tokio::spawn(converse(socket, shared.clone()))),
+            Ok((socket, _)) => {
+                let hang_up = Arc::default();
+                let connection = Connection {
+                    shared: shared.clone(),
+                    waiting: Arc::new(Mutex::new(Some(waiting.join(&hang_up)))),
+                    hang_up,
+                };
+                tokio::spawn(converse(socket, connection));
+                // Lets it read its request before a burst of newer ones pushes it out.
+                tokio::task::yield_now().await;
+            }
             Err(error) => {
                 tracing::warn!("cannot accept a stream reader: {error}");
                 sleep(Duration::from_secs(1)).await;
@@ -119,16 +133,15 @@ struct Connection {
     shared: Arc<Shared>,
     /// Closes the socket, which a body that is no longer polled cannot do.
     hang_up: Arc<Notify>,
+    /// Given up once the request has come.
+    waiting: Arc<Mutex<Option<Arc<Place>>>>,
 }
 
-async fn converse(socket: TcpStream, shared: Arc<Shared>) {
-    let hang_up = Arc::new(Notify::new());
+async fn converse(socket: TcpStream, connection: Connection) {
+    let hang_up = connection.hang_up.clone();
     let routes = Router::new()
         .route("/api/v1/stream", routing::get(respond))
-        .with_state(Connection {
-            shared,
-            hang_up: hang_up.clone(),
-        });
+        .with_state(connection);
     let serving = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(STALL)
@@ -137,7 +150,7 @@ async fn converse(socket: TcpStream, shared: Arc<Shared>) {
         .serve_connection(TokioIo::new(socket), TowerToHyperService::new(routes));
     tokio::select! {
         _ = serving => {}
-        () = hang_up.notified() => tracing::warn!("dropped a stream reader that stalled"),
+        () = hang_up.notified() => {}
     }
 }
 
@@ -167,7 +180,15 @@ impl Parameters {
 }
 
 async fn respond(State(connection): State<Connection>, query: Query<Parameters>) -> Response {
-    let Connection { shared, hang_up } = connection;
+    let Connection {
+        shared,
+        hang_up,
+        waiting,
+    } = connection;
+    waiting
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .take();
     let (since, ahead) = match query.window() {
         Ok(window) => window,
         Err(message) => return (StatusCode::BAD_REQUEST, message).into_response(),
@@ -199,6 +220,7 @@ async fn respond(State(connection): State<Connection>, query: Query<Parameters>)
             outcome = feed(&chunks, shortfall, past.frames, live, ahead) => outcome,
         };
         if outcome.is_err() {
+            tracing::warn!("dropped a stream reader that stalled");
             hang_up.notify_one();
         }
     });
@@ -314,6 +336,20 @@ mod tests {
             stream.reader_connected().await;
         }
         assert!(answer(get(address, "").await).await.0.contains(" 503 "));
+    }
+
+    #[tokio::test]
+    async fn idle_connections_push_out_only_one_another() {
+        let (stream, address) = serve(&[]);
+        let _reader = get(address, "").await;
+        stream.reader_connected().await;
+        let mut idle = Vec::new();
+        for _ in 0..=MAX_WAITING {
+            idle.push(TcpStream::connect(address).await.unwrap());
+        }
+        let closed = timeout(STALL / 2, idle[0].read(&mut [0])).await;
+        assert_eq!(closed.unwrap().unwrap(), 0);
+        assert!(stream.has_readers());
     }
 
     #[tokio::test]
