@@ -1,4 +1,5 @@
-//! What `serve` costs on a node full of active containers, with Prometheus scraping it.
+//! What `serve` costs on a node full of active containers, with Prometheus scraping it and a pod
+//! replaced after each scrape.
 
 use std::io;
 use std::thread::sleep;
@@ -38,21 +39,29 @@ fn measure(count: usize, scrapes: u32) -> Result<()> {
     eprintln!("starting {count} containers");
     let scratch = Cgroup::scratch();
     let kubelet = Kubelet::under(&scratch);
-    let containers: Vec<_> = (0..count)
-        .map(|serial| container(&kubelet, serial))
+    let mut containers: Vec<_> = (0..count)
+        .map(|serial| Member::new(&kubelet, serial))
         .collect();
     let server = Server::start(&[
         &kubelet.log_root(),
         &format!("--stream-port={}", free_port()),
+        &format!("--max-cgroups={}", (count * 2 + 500).max(4096)),
     ]);
-    containers.iter().for_each(|(load, _)| load.start());
-    let named = |scrape: &Scrape| scrape.select("pipe_container_info", &[]).len();
+    containers.iter().for_each(Member::start);
+    let named = |scrape: &Scrape| {
+        scrape
+            .select("pipe_container_info", &[("container", "app")])
+            .len()
+    };
     server.scrape_when("every container's series", |scrape| named(scrape) >= count);
     sleep(SCRAPE_INTERVAL);
 
     let (start, before) = (Instant::now(), server.process.schedstat());
     for scrape in 1..=scrapes {
         fetch(&server, CLASSIC)?;
+        let newcomer = Member::new(&kubelet, count + scrape as usize);
+        newcomer.start();
+        containers[scrape as usize] = newcomer;
         sleep((start + SCRAPE_INTERVAL * scrape).saturating_duration_since(Instant::now()));
     }
     let cpu = (server.process.schedstat() - before)
@@ -85,7 +94,8 @@ fn measure(count: usize, scrapes: u32) -> Result<()> {
             .filter(|one| !one.label("pod").is_empty())
         {
             let counts = format == CLASSIC || !of_classic_only(&one.name);
-            *series.entry(one.label("pod")).or_default() += usize::from(counts);
+            let whose = (one.label("pod"), one.label("container"));
+            *series.entry(whose).or_default() += usize::from(counts);
         }
         // Apart by more than a sample, so that none is answered from the one before.
         let spaced = |_| fetch(&server, format).inspect(|_| sleep(Duration::from_millis(1200)));
@@ -94,7 +104,7 @@ fn measure(count: usize, scrapes: u32) -> Result<()> {
         let ((median, bytes), (slowest, _)) = (fetches[3], fetches[6]);
         println!(
             "  {label:<8} scrape {median:.1?} (slowest of 7: {slowest:.1?}), {} KiB sent, \
-             {:.1} series per container (most: {})",
+             {:.1} series per pod, at most {} per container",
             bytes / 1024,
             series.values().sum::<usize>() as f64 / count as f64,
             series.values().max().unwrap_or(&0)
@@ -103,18 +113,35 @@ fn measure(count: usize, scrapes: u32) -> Result<()> {
     Ok(())
 }
 
-/// Each has a limit and wakes about ten times a second. One in 25 also runs into its limit.
-fn container(kubelet: &Kubelet, serial: usize) -> (Load, Container) {
-    let pod = kubelet.pod(&format!("service-{}-7d9c6b5f4-{serial:05}", serial / 5));
-    let container = pod.container();
-    let (cores, work, gap) = match serial % 25 {
-        0 => (0.01, Duration::from_millis(2), Duration::from_secs(2)),
-        _ => (0.5, Duration::from_micros(20), Duration::from_millis(100)),
-    };
-    pod.cgroup.set_limit(cores);
-    container.cgroup.set_limit(cores);
-    let load = Load::bursty(serial as u64, work, gap).parked_in(&container.cgroup);
-    (load, container)
+/// A pod with one container, and a sandbox that runs only as it starts.
+struct Member {
+    loads: [Load; 2],
+    _containers: [Container; 2],
+}
+
+impl Member {
+    /// Each has a limit and wakes about ten times a second. One in 25 also runs into its limit.
+    fn new(kubelet: &Kubelet, serial: usize) -> Self {
+        let pod = kubelet.pod(&format!("service-{}-7d9c6b5f4-{serial:05}", serial / 5));
+        let (sandbox, container) = (pod.unnamed_container(), pod.container());
+        let (cores, work, gap) = match serial % 25 {
+            0 => (0.01, Duration::from_millis(2), Duration::from_secs(2)),
+            _ => (0.5, Duration::from_micros(20), Duration::from_millis(100)),
+        };
+        pod.cgroup.set_limit(cores);
+        container.cgroup.set_limit(cores);
+        Self {
+            loads: [
+                Load::sleeper(Duration::from_hours(1)).parked_in(&sandbox.cgroup),
+                Load::bursty(serial as u64, work, gap).parked_in(&container.cgroup),
+            ],
+            _containers: [sandbox, container],
+        }
+    }
+
+    fn start(&self) {
+        self.loads.iter().for_each(Load::start);
+    }
 }
 
 /// Scrapes as Prometheus does, compressed. Returns the time that it took and the bytes sent.

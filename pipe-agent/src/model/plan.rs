@@ -21,6 +21,8 @@ pub struct Plan {
     pub predicted_width_points: f64,
     pub steering: Steering,
     pub moves: Vec<Move>,
+    /// Further moves that would overdraw a disruption budget, and are left to a later run.
+    pub deferred_moves: usize,
     /// How many pods on hot nodes stay, by reason.
     pub staying: BTreeMap<String, usize>,
     pub nodes: Vec<PlannedNode>,

@@ -33,6 +33,13 @@ pub fn write(plan: &Plan, out: &mut dyn Write) -> io::Result<()> {
             plan.steering.warmest_before, plan.steering.warmest_after
         )?;
     }
+    if plan.deferred_moves > 0 {
+        let more = counted(plan.deferred_moves, "more move");
+        writeln!(
+            out,
+            "Disruption budgets hold back {more}; plan again after this run."
+        )?;
+    }
     if !plan.staying.is_empty() {
         let row =
             |(reason, count): (&String, &usize)| vec![format!("  {reason}"), count.to_string()];

@@ -167,10 +167,15 @@ fn from_history_to_patches() -> Result<()> {
 
     let script = stdout(advise().arg("-o=patch"))?;
     println!("{script}");
-    patches_keep_their_promises(&plane, &script)
+    let advised_limit = format!("{:.0}m", 1000.0 * figure("api", "advised_limit_cores"));
+    patches_keep_their_promises(&plane, &script, &advised_limit)
 }
 
-fn patches_keep_their_promises(plane: &ControlPlane, script: &str) -> Result<()> {
+fn patches_keep_their_promises(
+    plane: &ControlPlane,
+    script: &str,
+    advised_limit: &str,
+) -> Result<()> {
     let get = |name: &str| plane.get(&["-n=shop", "deployment", name]);
     let all = plane.get(&["-n=shop", "deployments"])?;
     assert!(each(&all["items"]).all(|each| each["metadata"]["generation"] == 1));
@@ -184,7 +189,7 @@ fn patches_keep_their_promises(plane: &ControlPlane, script: &str) -> Result<()>
         assert_eq!(get(name)?["metadata"]["generation"], 1, "{name}");
     }
     for (name, list, request, limit) in [
-        ("api", "containers", "2", "4"),
+        ("api", "containers", "2", advised_limit),
         ("bursty", "containers", "500m", "2904m"),
         ("capped", "containers", "440m", "550m"),
         ("guaranteed", "containers", "4", "4"),

@@ -62,6 +62,7 @@ impl Stay {
     }
 }
 
+#[derive(Clone)]
 pub struct Guards<'a> {
     cluster: &'a Cluster,
     /// By namespace: selectors, and how many more of their pods may go.

@@ -10,20 +10,26 @@ use crate::model::cluster::{Pod, WorkloadId};
 use crate::model::plan::{Move, Plan, PlannedNode, Steering};
 
 /// A plan aims below the widest band allowed, so that small changes do not call for another.
-const AIM: f64 = 0.8;
+const AIM: f64 = 0.85;
 /// A node this many points under the target has room to spare, and gives up nothing.
 const SPARE: f64 = 20.0;
 /// A move that relieves its node by fewer points is not worth an eviction.
 const MIN_RELIEF: f64 = 0.5;
 /// What exceeding its request, and delaying others, each multiply a pod's merit by.
 const PREFERENCE: f64 = 1.25;
+/// What the merit of a pod is multiplied by once the plan has used up its budget. If it is still
+/// the best, waiting for a later run takes fewer evictions than making do with the others.
+const DEFERRAL: f64 = 0.8;
 /// Nodes within this many points of a planned destination are as good as it.
 const SLACK: f64 = 1.0;
 
 struct Planner<'a> {
     policy: Policy<'a>,
     guards: Guards<'a>,
+    /// The same, with the moves so far counted against their budgets.
+    spent: Guards<'a>,
     loads: Loads<'a>,
+    /// As it would be after all the moves so far, deferred ones included.
     pool: Pool,
     /// The pods that have not been moved, by place.
     pods: Vec<Vec<&'a Pod>>,
@@ -39,23 +45,33 @@ struct Planner<'a> {
 
 pub fn plan<'a>(observed: &'a Observed<'a>, policy: Policy<'a>) -> Plan {
     let (mut planner, nodes_without_data) = Planner::new(observed, policy);
-    let before: Vec<_> = planner.pool.places.iter().map(|p| p.utilization).collect();
-    let width_points = planner.pool.width();
+    let mut pool = planner.pool.clone();
+    let before: Vec<_> = pool.places.iter().map(|p| p.utilization).collect();
+    let width_points = pool.width();
     let staying = planner.staying();
 
     let is_wide = width_points > policy.max_width;
-    let mut moves = Vec::new();
+    let (mut moves, mut deferred_moves) = (Vec::new(), 0);
     let mut warmest_before = 0.0_f64;
-    while moves.len() < policy.max_moves
+    while moves.len().max(deferred_moves) < policy.max_moves
         && let Some(from) = planner.source(is_wide)
     {
-        match planner.choose(from) {
-            Some((pod, load, to)) => {
-                warmest_before = warmest_before.max(planner.pool.places[to].utilization + SLACK);
-                moves.extend(planner.make(pod, load, from, to));
-            }
-            None => planner.allowed[from] = 0,
+        let Some((pod, load, to)) = planner.choose(from) else {
+            planner.allowed[from] = 0;
+            continue;
+        };
+        // It may also rest on a move that was deferred.
+        let (source, place) = (&pool.places[from], &pool.places[to]);
+        if planner.has_budget(pod) && place.is_cool_for(load.cores, source, planner.steering) {
+            warmest_before = warmest_before.max(place.utilization + SLACK);
+            moves.extend(describe(pod, load, source, place));
+            planner.spent.spend(pod);
+            pool.leave(from, load.cores);
+            pool.arrive(to, pod, load.cores);
+        } else {
+            deferred_moves += 1;
         }
+        planner.make(pod, load, from, to);
     }
 
     let node = |(place, utilization): (&Place, f64)| PlannedNode {
@@ -70,16 +86,30 @@ pub fn plan<'a>(observed: &'a Observed<'a>, policy: Policy<'a>) -> Plan {
         node_selector: policy.node_selector.map(str::to_owned),
         mean_utilization: planner.mean,
         width_points,
-        predicted_width_points: planner.pool.width(),
+        predicted_width_points: pool.width(),
         steering: Steering {
             warmest_before: warmest_before.min(planner.mean),
             ..planner.steering
         },
         moves,
+        deferred_moves,
         staying,
-        nodes: planner.pool.places.iter().zip(before).map(node).collect(),
+        nodes: pool.places.iter().zip(before).map(node).collect(),
         nodes_without_data,
     }
+}
+
+fn describe(pod: &Pod, load: Measured, from: &Place, to: &Place) -> Option<Move> {
+    Some(Move {
+        workload: pod.workload.clone()?,
+        pod: pod.name.clone(),
+        pod_uid: pod.uid.clone(),
+        from: from.node.name.clone(),
+        to: to.node.name.clone(),
+        used_cores: load.cores,
+        request_cores: pod.requests.cores(),
+        delays_others: load.delays_others,
+    })
 }
 
 impl<'a> Planner<'a> {
@@ -102,9 +132,11 @@ impl<'a> Planner<'a> {
             |place: &Place| policy.max_moves_per_node * usize::from(place.node.in_service);
         let pool = Pool::new(places);
         let mean = pool.mean();
+        let guards = Guards::new(observed.cluster, observed.memory, observed.now);
         let planner = Self {
             policy,
-            guards: Guards::new(observed.cluster, observed.memory, observed.now),
+            spent: guards.clone(),
+            guards,
             loads,
             pods,
             allowed: pool.places.iter().map(allowed).collect(),
@@ -139,6 +171,10 @@ impl<'a> Planner<'a> {
         load.ok_or(Stay::ShortHistory)
     }
 
+    fn has_budget(&self, movable: &Pod) -> bool {
+        self.spent.check(movable).is_ok()
+    }
+
     fn choose(&mut self, from: usize) -> Option<(&'a Pod, Measured, usize)> {
         let source = &self.pool.places[from];
         let excess = source.utilization - self.mean;
@@ -153,7 +189,8 @@ impl<'a> Planner<'a> {
             let faults = [load.cores > pod.requests.cores(), load.delays_others];
             let merit = relief * PREFERENCE.powi(faults.into_iter().map(i32::from).sum());
             if relief >= MIN_RELIEF {
-                candidates.push((merit, pod, load));
+                let patience = if self.has_budget(pod) { 1.0 } else { DEFERRAL };
+                candidates.push((merit * patience, pod, load));
             }
         }
         candidates.sort_by(|a, b| b.0.total_cmp(&a.0));
@@ -188,22 +225,11 @@ impl<'a> Planner<'a> {
         home.map(|(at, _)| at)
     }
 
-    fn make(&mut self, pod: &Pod, load: Measured, from: usize, to: usize) -> Option<Move> {
-        self.guards.spend(pod);
+    fn make(&mut self, pod: &Pod, load: Measured, from: usize, to: usize) {
         self.allowed[from] -= 1;
         self.pods[from].retain(|other| !std::ptr::eq(*other, pod));
         self.pool.leave(from, load.cores);
         self.pool.arrive(to, pod, load.cores);
-        Some(Move {
-            workload: pod.workload.clone()?,
-            pod: pod.name.clone(),
-            pod_uid: pod.uid.clone(),
-            from: self.pool.places[from].node.name.clone(),
-            to: self.pool.places[to].node.name.clone(),
-            used_cores: load.cores,
-            request_cores: pod.requests.cores(),
-            delays_others: load.delays_others,
-        })
     }
 
     fn staying(&self) -> BTreeMap<String, usize> {

@@ -80,6 +80,7 @@ pub fn pods_by_node(pods: &[Pod]) -> HashMap<&str, Vec<&Pod>> {
     by_node
 }
 
+#[derive(Clone)]
 pub struct Pool {
     pub places: Vec<Place>,
     /// Indices of `places`, coolest first.
