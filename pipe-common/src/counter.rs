@@ -30,6 +30,9 @@ pub mod column {
     pub const UNSENT_EPISODE_TIME: u32 = WAITED_THROTTLED + 1;
     pub const END: u32 = UNSENT_EPISODE_TIME + 1;
 
+    /// Plus a quarter of a bucket's number: a [`quad`](super::quad) of `WAITS`. Only lines hold these.
+    pub const WAIT_QUADS: u32 = 1 << (SLOT_BITS - 1);
+
     /// Plus a slot: time waited while that slot held the CPU.
     pub const HELD_BY: u32 = 1 << SLOT_BITS;
 }
@@ -78,9 +81,9 @@ impl Key {
     pub fn way(self) -> usize {
         let column = self.column() as usize;
         match self.column() {
-            ..column::CPU_SLICES => column % 4,
+            ..column::CPU_SLICES | column::WAIT_QUADS..column::HELD_BY => column % 4,
             column::CPU_SLICES..column::WAITED_THROTTLED => 4,
-            column::WAITED_THROTTLED..column::HELD_BY => 5,
+            column::WAITED_THROTTLED..column::WAIT_QUADS => 5,
             column::HELD_BY.. => 6 + column % 2,
         }
     }
@@ -104,6 +107,36 @@ pub fn added(entry: u64, key: Key, amount: u64) -> Option<u64> {
 pub fn unpack(entry: u64) -> (Key, u64) {
     let key = Key((entry >> AMOUNT_BITS) as u32);
     (key, entry & ((1 << AMOUNT_BITS) - 1))
+}
+
+/// The counts of four neighboring buckets in one amount, a byte each. A line's four ways then hold
+/// waits whose lengths differ fourfold, and are seldom pushed out.
+pub mod quad {
+    use super::{Key, Slot, column};
+
+    /// The key and the amount that count one wait.
+    #[inline(always)]
+    pub fn one(slot: Slot, bucket: u32) -> (Key, u64) {
+        let key = Key::new(slot, column::WAIT_QUADS + bucket / 4);
+        (key, 1 << (bucket % 4 * 8))
+    }
+
+    /// Whether no count in an entry is near to spilling into the next.
+    #[inline(always)]
+    pub fn has_room(entry: u64) -> bool {
+        entry & 0x8080_8080 == 0
+    }
+
+    /// The counters that an amount stands for, if it is a quad.
+    #[inline(always)]
+    pub fn spread(key: Key, amount: u64) -> Option<[(Key, u64); 4]> {
+        let column = key.column();
+        let first = column::WAITS + column.wrapping_sub(column::WAIT_QUADS).wrapping_mul(4);
+        let count = |at: u32| (Key::new(key.slot(), first + at), amount >> (at * 8) & 0xff);
+        (column::WAIT_QUADS..column::HELD_BY)
+            .contains(&column)
+            .then(|| [count(0), count(1), count(2), count(3)])
+    }
 }
 
 pub const CULPRIT_WAYS: usize = 32;
@@ -138,6 +171,18 @@ mod tests {
         assert_eq!(unpack(entry), (mine, 11));
         assert_eq!(added(entry, next, 1), None);
         assert_eq!(added(entry, next, 1 << AMOUNT_BITS), None);
+    }
+
+    #[test]
+    fn a_quad_gives_back_each_bucket_until_it_has_no_room() {
+        for bucket in 0..bucket::COUNT as u32 {
+            let (key, one) = quad::one(7, bucket);
+            let mut counts = quad::spread(key, one * 127).unwrap().into_iter();
+            let counted = counts.find(|&(_, count)| count != 0);
+            assert_eq!(counted, Some((Key::new(7, column::WAITS + bucket), 127)));
+            assert!(quad::has_room(one * 127) && !quad::has_room(one * 128));
+        }
+        assert_eq!(quad::spread(Key::new(7, column::HELD_BY), 1), None);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use aya_ebpf::helpers::bpf_get_smp_processor_id;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use pipe_common::bucket;
-use pipe_common::counter::{IDLE, Key, Slot, column};
+use pipe_common::counter::{IDLE, Slot};
 use pipe_common::state::Loss;
 
 use crate::blame::Stay;
@@ -183,9 +183,5 @@ fn replay_missed_switch(cpu: Cpu, task: Task, run_queue: RunQueue) -> Option<()>
 #[inline(always)]
 fn count_in_bucket(stay: &Stay, duration: u64) {
     let bucket = bucket::of(duration) as u32;
-    counters::add(
-        stay.cpu,
-        Key::new(stay.cell.slot(), column::WAITS + bucket),
-        1,
-    );
+    counters::add_wait(stay.cpu, stay.cell.slot(), bucket);
 }

@@ -3,8 +3,10 @@
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use pipe_common::counter::{
-    self, CULPRIT_WAYS, IDLE, Key, LINES, Row, SLOT_MASK, SPARES, Table, column,
+    self, CULPRIT_WAYS, IDLE, Key, LINES, Row, SLOT_MASK, SPARES, Slot, Table, column, quad,
 };
+
+use pipe_common::word::Word;
 
 use super::cpu::Cpu;
 use super::{array, done, opaque, random_below, wrapped};
@@ -18,9 +20,14 @@ fn table(cpu: Cpu) -> &'static Table {
 }
 
 #[inline(always)]
-pub fn add(cpu: Cpu, key: Key, amount: u64) {
+fn entry(cpu: Cpu, key: Key) -> &'static Word<u64> {
     let line = &table(cpu).lines[wrapped::<LINES>(key.slot().into())];
-    let entry = &line[wrapped::<8>(key.way() as u64)];
+    &line[wrapped::<8>(key.way() as u64)]
+}
+
+#[inline(always)]
+pub fn add(cpu: Cpu, key: Key, amount: u64) {
+    let entry = entry(cpu, key);
     let resident = entry.get();
     if let Some(sum) = counter::added(resident, key, amount) {
         entry.set(sum);
@@ -32,16 +39,35 @@ pub fn add(cpu: Cpu, key: Key, amount: u64) {
     }
 }
 
+#[inline(always)]
+pub fn add_wait(cpu: Cpu, slot: Slot, bucket: u32) {
+    let (key, one) = quad::one(slot, bucket);
+    let entry = entry(cpu, key);
+    let resident = entry.get();
+    if let Some(sum) = counter::added(resident, key, one).filter(|&sum| quad::has_room(sum)) {
+        entry.set(sum);
+    } else if let Some(fresh) = counter::added(0, key, one) {
+        entry.set(fresh);
+        pipe_count_aside(cpu.index, resident);
+    }
+}
+
 /// Keeps an entry that was pushed out of its line.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn pipe_count_aside(cpu: u32, entry: u64) -> i32 {
     let Some(cpu) = Cpu::get(cpu) else { return 0 };
+    let keep = |(key, amount): (Key, u64)| {
+        let spare = &table(cpu).spares[wrapped::<SPARES>(key.spare() as u64)];
+        match counter::added(spare.get(), key, amount) {
+            Some(sum) => spare.set(sum),
+            None => _ = pipe_count_in_row(key.0, amount, cpu.clock.get()),
+        }
+    };
     let (key, amount) = counter::unpack(entry);
-    let spare = &table(cpu).spares[wrapped::<SPARES>(key.spare() as u64)];
-    match counter::added(spare.get(), key, amount) {
-        Some(sum) => spare.set(sum),
-        None => _ = pipe_count_in_row(key.0, amount, cpu.clock.get()),
+    match quad::spread(key, amount) {
+        Some(counts) => counts.into_iter().filter(|it| it.1 != 0).for_each(keep),
+        None => keep((key, amount)),
     }
     done()
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{Ordering, fence};
 
-use pipe_common::counter::{self, IDLE, Key, Slot};
+use pipe_common::counter::{self, IDLE, Key, Slot, quad};
 use pipe_common::state::{self, Cpu};
 
 use super::shared::Shared;
@@ -95,7 +95,11 @@ impl Cpus {
             if entry != 0 {
                 word.set(0);
                 let (key, amount) = counter::unpack(entry);
-                add(key, amount);
+                match quad::spread(key, amount) {
+                    Some(counts) => (counts.into_iter().filter(|it| it.1 != 0))
+                        .for_each(|(key, count)| add(key, count)),
+                    None => add(key, amount),
+                }
             }
         }
     }
