@@ -62,30 +62,31 @@ impl Key {
 /// An entry of a CPU's table is a key above an amount, or 0.
 const AMOUNT_BITS: u32 = 64 - SLOT_BITS - Key::COLUMN_BITS;
 pub const LINES: usize = 512;
+pub const WAYS: usize = 16;
 const SPARE_BITS: u32 = 11;
 pub const SPARES: usize = 1 << SPARE_BITS;
 
 /// One CPU's counters for one sample.
-#[repr(C, align(64))]
+#[repr(C, align(128))]
 pub struct Table {
-    /// By slot: the counters that a cgroup used last, so that a switch finds all three that it
-    /// needs in one cache line.
-    pub lines: [[Word<u64>; 8]; LINES],
+    /// By slot: the counters that a cgroup used last, in a pair of cache lines that the processor
+    /// fetches together.
+    pub lines: [[Word<u64>; WAYS]; LINES],
     /// By hash: the counters pushed out of their line. The first to come keeps its entry.
     pub spares: [Word<u64>; SPARES],
 }
 
 impl Key {
-    /// Its place in its slot's line.
+    /// Its place in its slot's line: ten are for buckets, one for CPU time and five for holders.
     #[inline(always)]
     pub fn way(self) -> usize {
-        let column = self.column() as usize;
-        match self.column() {
-            ..column::CPU_SLICES | column::WAIT_QUADS..column::HELD_BY => column % 4,
-            column::CPU_SLICES..column::WAITED_THROTTLED => 4,
-            column::WAITED_THROTTLED..column::WAIT_QUADS => 5,
-            column::HELD_BY.. => 6 + column % 2,
-        }
+        let column = self.column();
+        let way = match column {
+            column::CPU_SLICES..column::WAITED_THROTTLED => 10,
+            column::HELD_BY.. => 11 + column % 5,
+            _ => column % 10,
+        };
+        way as usize
     }
 
     #[inline(always)]
@@ -109,8 +110,8 @@ pub fn unpack(entry: u64) -> (Key, u64) {
     (key, entry & ((1 << AMOUNT_BITS) - 1))
 }
 
-/// The counts of four neighboring buckets in one amount, a byte each. A line's four ways then hold
-/// waits whose lengths differ fourfold, and are seldom pushed out.
+/// The counts of four neighboring buckets in one amount, a byte each. A line's ten ways then hold
+/// waits whose lengths differ thirtyfold, and are seldom pushed out.
 pub mod quad {
     use super::{Key, Slot, column};
 

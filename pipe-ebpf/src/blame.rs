@@ -159,12 +159,16 @@ extern "C" fn pipe_extrapolate(desk: u32, from: u64, known_from: u64) -> i32 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn pipe_blame(desk: u32, from: u64, to: u64, closely: u32) -> i32 {
-    let Some(cpu) = at_desk(desk).map(|wait| wait.cpu) else {
+    let Some(state) = at_desk(desk).and_then(|wait| Cpu::get(wait.cpu)) else {
         return 0;
     };
     if to <= from {
         return 0;
     }
+    if from >= state.held_since.get() {
+        return pipe_share(desk, state.holder(), to - from);
+    }
+    let cpu = state.index;
     if closely == 0 {
         let holder = pipe_holder_at(cpu, from + random_below(to - from, to));
         return pipe_share(desk, holder, to - from);

@@ -3,7 +3,7 @@
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use pipe_common::counter::{
-    self, CULPRIT_WAYS, IDLE, Key, LINES, Row, SLOT_MASK, SPARES, Slot, Table, column, quad,
+    self, CULPRIT_WAYS, IDLE, Key, LINES, Row, SLOT_MASK, SPARES, Slot, Table, WAYS, column, quad,
 };
 
 use pipe_common::word::Word;
@@ -22,7 +22,7 @@ fn table(cpu: Cpu) -> &'static Table {
 #[inline(always)]
 fn entry(cpu: Cpu, key: Key) -> &'static Word<u64> {
     let line = &table(cpu).lines[wrapped::<LINES>(key.slot().into())];
-    &line[wrapped::<8>(key.way() as u64)]
+    &line[wrapped::<WAYS>(key.way() as u64)]
 }
 
 #[inline(always)]
