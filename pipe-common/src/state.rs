@@ -31,7 +31,9 @@ pub struct Cpu {
     /// `holder` and `clock` as they were when `seen_generation` began.
     pub holder_at_generation: Word<u64>,
     pub clock_at_generation: Word<u64>,
-    pub waits_sent: Word<u32>,
+    /// Waits of this generation that reached the event threshold, and how many of them may be sent.
+    pub long_waits: Word<u32>,
+    pub waits_allowed: Word<u32>,
     pub episodes_sent: Word<u32>,
     pub longest_sent: Word<u64>,
     /// Counts episodes; the newest entry of the CPU's log of them.

@@ -9,7 +9,7 @@ use pipe_common::counter::{IDLE, Key, Slot, column};
 use pipe_common::slice;
 use pipe_common::state::{self, Loss};
 
-use super::{array, counters, done};
+use super::{array, counters, done, events};
 
 #[map]
 static CPUS: Array<state::Cpu> = array(1);
@@ -55,9 +55,7 @@ impl Cpu {
         self.holder_at_generation.set(self.holder.get().into());
         self.clock_at_generation.set(self.clock.get());
         self.seen_generation.set(generation);
-        self.waits_sent.set(0);
-        self.episodes_sent.set(0);
-        self.longest_sent.set(0);
+        events::renew_caps(self);
     }
 
     #[inline(always)]

@@ -14,6 +14,23 @@ use crate::kernel::config;
 #[map]
 static EVENTS: RingBuf = RingBuf::with_byte_size(4096, 0);
 
+/// A CPU that was past the cap shows only some of its waits anyway, and has no time to spare.
+const OVERLOADED_SHARE: u32 = 8;
+
+#[inline(always)]
+pub fn renew_caps(cpu: Cpu) {
+    let cap = config!(waits_per_second);
+    let was_overloaded = cpu.long_waits.get() > cap;
+    (cpu.waits_allowed).set(if was_overloaded {
+        cap / OVERLOADED_SHARE
+    } else {
+        cap
+    });
+    cpu.long_waits.set(0);
+    cpu.episodes_sent.set(0);
+    cpu.longest_sent.set(0);
+}
+
 /// Whether a wait is to be sent by itself. Past the cap, only one that is clearly the longest of
 /// the second still is, so that the worst wait is never missing.
 #[inline(always)]
@@ -22,12 +39,12 @@ pub fn admits_wait(cpu: Cpu, duration: u64) -> bool {
         return false;
     }
     cold_path();
-    let (sent, longest) = (cpu.waits_sent.get(), cpu.longest_sent.get());
-    if sent >= config!(waits_per_second) && duration <= longest + longest / 8 {
+    let (earlier, longest) = (cpu.long_waits.get(), cpu.longest_sent.get());
+    cpu.long_waits.set(earlier.wrapping_add(1));
+    if earlier >= cpu.waits_allowed.get() && duration <= longest + longest / 8 {
         cpu.lose(Loss::RateCap);
         return false;
     }
-    cpu.waits_sent.set(sent.wrapping_add(1));
     cpu.longest_sent.set(longest.max(duration));
     true
 }

@@ -59,6 +59,7 @@ fn compare(workload: Workload, rounds: u32) -> Result<()> {
     for _ in 0..rounds {
         for (index, observer) in Observer::ALL.into_iter().enumerate() {
             let attached = observer.attach()?;
+            sleep(observer.settling_time());
             whole[index].push(switches.lowest_decile()?);
 
             // Timing a program costs more than a small one does, so it is a pass of its own.

@@ -29,6 +29,11 @@ impl Observer {
         ["nothing", "empty hook", "runqlat", "Pipe"][self as usize]
     }
 
+    /// Pipe's caps on events take their lasting value with its first sample.
+    pub fn settling_time(self) -> Duration {
+        Duration::from_millis(if let Self::Pipe = self { 1050 } else { 0 })
+    }
+
     pub fn attach(self) -> Result<Attached> {
         Ok(match self {
             Self::Nothing => Attached::Here(None),
