@@ -10,6 +10,9 @@ pub const LOWEST_POWER: i32 = -20;
 /// The last bucket ends at 59 s and also holds everything longer.
 pub const COUNT: usize = 208;
 
+/// Episodes that are counted in the kernel are rare, and get only the buckets from 0.3 ms to 2 s.
+pub const OF_EPISODES: core::ops::Range<usize> = 66..170;
+
 const LOWEST_NS: u64 = 953;
 const HIGHEST_NS: u64 = 56_000_000_000;
 

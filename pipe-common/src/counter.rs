@@ -24,7 +24,8 @@ pub mod column {
 
     pub const WAITS: u32 = 0;
     pub const EPISODES: u32 = WAITS + bucket::COUNT as u32;
-    pub const CPU_SLICES: u32 = EPISODES + bucket::COUNT as u32;
+    pub const CPU_SLICES: u32 =
+        EPISODES + (bucket::OF_EPISODES.end - bucket::OF_EPISODES.start) as u32;
     pub const WAITED_THROTTLED: u32 = CPU_SLICES + slice::POSITIONS as u32;
     /// The time of the episodes that did not go through the ring buffer.
     pub const UNSENT_EPISODE_TIME: u32 = WAITED_THROTTLED + 1;

@@ -45,6 +45,8 @@ fn measure(count: usize, scrapes: u32) -> Result<()> {
     let server = Server::start(&[
         &kubelet.log_root(),
         &format!("--stream-port={}", free_port()),
+        // The look-back costs the same CPU at any length, and its memory has a bound of its own.
+        "--history=1s",
         &format!("--max-cgroups={}", (count * 2 + 500).max(4096)),
     ]);
     containers.iter().for_each(Member::start);

@@ -158,7 +158,8 @@ extern "C" fn pipe_record_episode(
             cpu: cpu.index,
         },
     ) {
-        let bucket = bucket::of(end - start) as u32;
+        let (lowest, highest) = (bucket::OF_EPISODES.start, bucket::OF_EPISODES.end - 1);
+        let bucket = (bucket::of(end - start).clamp(lowest, highest) - lowest) as u32;
         pipe_count(cpu.index, Key::new(slot, column::EPISODES + bucket).0, 1);
         pipe_count(
             cpu.index,

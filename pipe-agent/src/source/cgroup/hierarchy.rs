@@ -1,9 +1,8 @@
 //! Where the CPU controller is mounted, and which cgroups it has.
 
-use std::collections::HashMap;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use crate::model::identity::{CgroupId, text};
@@ -72,24 +71,28 @@ impl Hierarchy {
         !self.is_whole() && processes.lines().any(|process| process == own)
     }
 
-    /// The directory of every cgroup. Those that vanish meanwhile are left out.
-    pub fn walk(&self) -> HashMap<CgroupId, PathBuf> {
-        let mut found = HashMap::new();
+    /// The directory of every cgroup, the newest branches first. Those that vanish meanwhile are
+    /// left out.
+    pub fn walk(&self) -> impl Iterator<Item = (CgroupId, PathBuf)> {
         let mut pending = vec![self.mount.clone()];
-        while let Some(dir) = pending.pop() {
-            let Ok(metadata) = fs::metadata(&dir) else {
-                continue;
-            };
+        std::iter::from_fn(move || {
+            let (metadata, dir) = std::iter::from_fn(|| pending.pop())
+                .find_map(|dir| Some((fs::metadata(&dir).ok()?, dir)))?;
             // Most cgroups have no children, and listing their dozens of files is the main cost.
             if metadata.nlink() != 2 {
                 let entries = fs::read_dir(&dir).into_iter().flatten().flatten();
-                let children =
-                    entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir()));
-                pending.extend(children.map(|child| child.path()));
+                let mut children: Vec<_> = entries
+                    .filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir()))
+                    .collect();
+                children.sort_unstable_by_key(DirEntryExt::ino);
+                pending.extend(children.iter().map(fs::DirEntry::path));
             }
-            found.insert(CgroupId(metadata.ino()), dir);
-        }
-        found
+            Some((CgroupId(metadata.ino()), dir))
+        })
+    }
+
+    pub fn still_has(cgroup: CgroupId, dir: &Path) -> bool {
+        fs::metadata(dir).is_ok_and(|metadata| CgroupId(metadata.ino()) == cgroup)
     }
 
     /// The path below the mount of a cgroup's directory.

@@ -1,12 +1,13 @@
 //! The CPU quotas that the kernel enforces now.
 
-use std::collections::HashMap;
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 use super::{Hierarchy, Version};
@@ -18,6 +19,11 @@ type Quota = Option<(Duration, Duration)>;
 /// Descriptors left for everything else that the agent opens.
 const RESERVED_FILES: u64 = 512;
 
+/// Reading a quota takes microseconds, but for every cgroup every second it would be the agent's
+/// largest cost. So each refresh reads this many, or more if a round would take too many.
+const READS_PER_REFRESH: usize = 100;
+const REFRESHES_PER_ROUND: usize = 15;
+
 struct Watched {
     /// Kept open where the limit on descriptors allows, as reading one again costs a fraction of
     /// opening it. Either fails once the cgroup is removed.
@@ -28,12 +34,15 @@ struct Watched {
 #[derive(Default)]
 pub struct Changes {
     pub quota_changed: bool,
-    pub cgroup_removed: bool,
+    /// Cgroups whose files have gone.
+    pub unreadable: Vec<PathBuf>,
 }
 
 pub struct Quotas {
     hierarchy: Hierarchy,
-    watched: HashMap<PathBuf, Watched>,
+    watched: FxHashMap<PathBuf, Watched>,
+    /// The same, in the order in which they are due.
+    turns: VecDeque<PathBuf>,
     most_kept_open: usize,
 }
 
@@ -49,26 +58,45 @@ impl Quotas {
             most_kept_open: allowed.saturating_sub(RESERVED_FILES) as usize
                 / file_names(hierarchy.version).len(),
             hierarchy,
-            watched: HashMap::new(),
+            watched: FxHashMap::default(),
+            turns: VecDeque::new(),
         }
     }
 
-    /// Reads again every quota that [`Self::limit`] has needed.
-    pub fn refresh(&mut self) -> Changes {
+    /// Reads again some or `all` of the quotas that [`Self::limit`] has needed.
+    pub fn refresh(&mut self, all: bool) -> Changes {
+        let due = match all {
+            true => self.turns.len(),
+            false => READS_PER_REFRESH.max(self.turns.len().div_ceil(REFRESHES_PER_ROUND)),
+        };
         let mut changes = Changes::default();
-        self.watched.retain(|dir, watched| {
+        for _ in 0..due.min(self.turns.len()) {
+            let Some(dir) = self.turns.pop_front() else {
+                break;
+            };
+            let Some(watched) = self.watched.get_mut(&dir) else {
+                continue;
+            };
             let quota = match &watched.files {
                 Some(files) => read(files),
-                None => open(dir, self.hierarchy.version).and_then(|files| read(&files)),
+                None => open(&dir, self.hierarchy.version).and_then(|files| read(&files)),
             };
-            let Ok(quota) = quota else {
-                changes.cgroup_removed = true;
-                return false;
-            };
-            changes.quota_changed |= std::mem::replace(&mut watched.quota, quota) != quota;
-            true
-        });
+            if let Ok(quota) = quota {
+                changes.quota_changed |= std::mem::replace(&mut watched.quota, quota) != quota;
+                self.turns.push_back(dir);
+            } else {
+                self.watched.remove(&dir);
+                changes.unreadable.push(dir);
+            }
+        }
         changes
+    }
+
+    /// Drops what is known of a directory, because another cgroup now has its name.
+    pub fn forget(&mut self, dir: &Path) {
+        if self.watched.remove(dir).is_some() {
+            self.turns.retain(|other| other != dir);
+        }
     }
 
     /// The tightest quota on a cgroup's directory and those above it.
@@ -102,6 +130,7 @@ impl Quotas {
         let files = (self.watched.len() < self.most_kept_open).then_some(files);
         self.watched
             .insert(dir.to_owned(), Watched { files, quota });
+        self.turns.push_back(dir.to_owned());
         quota
     }
 }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::time::Duration;
 
+use pipe_common::bucket::OF_EPISODES;
 use pipe_common::counter::{IDLE, Key, Row, SLOT_MASK, Slot, column};
 use pipe_common::event::Wait;
 
@@ -83,9 +84,10 @@ impl Ledger {
                     .record_kernel_bucket((at - column::WAITS) as usize, count);
             }
             at @ column::EPISODES..column::CPU_SLICES => {
-                activity
-                    .episodes
-                    .record_kernel_bucket((at - column::EPISODES) as usize, count);
+                activity.episodes.record_kernel_bucket(
+                    OF_EPISODES.start + (at - column::EPISODES) as usize,
+                    count,
+                );
             }
             at @ column::CPU_SLICES..column::WAITED_THROTTLED => {
                 slices.add(key.slot(), (at - column::CPU_SLICES) as usize, amount);

@@ -16,7 +16,7 @@ const EPISODES_PER_SECOND: u32 = 4000;
 
 /// Holds about a second of one CPU's waits at the cap.
 const RING_PER_CPU: u32 = 256 << 10;
-const SMALLEST_RING: u32 = 1 << 20;
+const SMALLEST_RING: u32 = 512 << 10;
 const LARGEST_RING: u32 = 16 << 20;
 
 #[derive(Clone, Copy, Debug)]

@@ -1,16 +1,20 @@
 //! The cgroups that samples name: which are measured by themselves, and what each is called.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::model::identity::{CgroupId, Description, Owner};
 use crate::source::cgroup::{Hierarchy, Quotas};
 use crate::source::kernel::{Registry, Standing};
 use crate::source::pods::Names;
 
-/// Removals are noticed at once through the quota files. This finds those that have none.
+/// Removals are noticed through the quota files, in turn. A walk of the whole tree finds those that
+/// have none, and keeps up when cgroups come and go quickly.
 const WALK_INTERVAL: Duration = Duration::from_secs(60);
+const ARRIVALS_PER_WALK: usize = 32;
 
 struct Entry {
     /// `None` once it is gone, and for one that the mount does not show.
@@ -19,6 +23,8 @@ struct Entry {
     standing: Standing,
     /// As the samples have it.
     description: Option<Description>,
+    /// Time alone may change its owner.
+    is_unsettled: bool,
 }
 
 /// What the next sample must say.
@@ -36,6 +42,9 @@ pub struct Catalog {
     max_cgroups: usize,
     entries: BTreeMap<CgroupId, Entry>,
     walked_at: Instant,
+    arrivals_since_walk: usize,
+    /// Whether each sample reads every quota.
+    pub is_thorough: bool,
     pub news: News,
 }
 
@@ -48,19 +57,37 @@ impl Catalog {
             max_cgroups: max_cgroups.into(),
             entries: BTreeMap::new(),
             walked_at: Instant::now(),
+            arrivals_since_walk: 0,
+            is_thorough: false,
             news: News::default(),
         }
     }
 
-    /// One walk serves all new cgroups, so churn costs at most one a second.
+    /// One walk serves all new cgroups, so churn costs at most one a second. It ends once it has
+    /// found them, unless a whole one is due.
     fn walk(&mut self, new: Vec<CgroupId>) {
-        let mut dirs = self.hierarchy.walk();
-        self.walked_at = Instant::now();
-        for (id, entry) in &mut self.entries {
-            entry.dir = dirs.remove(id);
+        self.arrivals_since_walk += new.len();
+        let is_due = self.arrivals_since_walk >= ARRIVALS_PER_WALK
+            || self.walked_at.elapsed() >= WALK_INTERVAL;
+        let mut missing: FxHashSet<_> = new.iter().copied().collect();
+        let mut dirs = FxHashMap::default();
+        let mut walk = self.hierarchy.walk();
+        while is_due || !missing.is_empty() {
+            let Some((id, dir)) = walk.next() else {
+                (self.walked_at, self.arrivals_since_walk) = (Instant::now(), 0);
+                for (id, entry) in &mut self.entries {
+                    let dir = dirs.remove(id);
+                    entry.is_unsettled |= dir != entry.dir;
+                    entry.dir = dir;
+                }
+                break;
+            };
+            missing.remove(&id);
+            dirs.insert(id, dir);
         }
         for id in new {
             let dir = dirs.remove(&id);
+            dir.iter().for_each(|dir| self.quotas.forget(dir));
             let owner = dir
                 .as_ref()
                 .map(|dir| self.names.owner(&self.hierarchy.path_of(dir), dir));
@@ -70,8 +97,17 @@ impl Catalog {
                 is_pod,
                 standing: Standing::Admitted,
                 description: None,
+                is_unsettled: false,
             };
             self.entries.entry(id).or_insert(entry);
+        }
+    }
+
+    /// A cgroup that only had the CPU controller turned off and on again stays.
+    fn notice_removals(&mut self, unreadable: &[PathBuf]) {
+        let unreadable: FxHashSet<_> = unreadable.iter().collect();
+        for (&id, entry) in &mut self.entries {
+            (entry.dir).take_if(|dir| unreadable.contains(dir) && !Hierarchy::still_has(id, dir));
         }
     }
 
@@ -97,7 +133,7 @@ impl Catalog {
         }
     }
 
-    fn describe(&mut self, may_have_changed: bool) {
+    fn describe(&mut self, names_changed: bool, quotas_changed: bool) {
         for (&id, entry) in &mut self.entries {
             if let (None, Some(description)) = (&entry.dir, &mut entry.description)
                 && self.names.name_at_last(&mut description.owner)
@@ -107,15 +143,23 @@ impl Catalog {
             let (Some(dir), Standing::Admitted) = (&entry.dir, entry.standing) else {
                 continue;
             };
-            if entry.description.is_some() && !may_have_changed {
+            let known = entry.description.as_ref().filter(|_| !entry.is_unsettled);
+            if known.is_some() && !names_changed && !quotas_changed {
                 continue;
             }
-            let path = self.hierarchy.path_of(dir);
+            let path = known.map_or_else(|| self.hierarchy.path_of(dir), |it| it.path.clone());
             let description = Description {
-                owner: self.names.owner(&path, dir),
-                limit: self.quotas.limit(dir),
+                owner: match known {
+                    Some(known) if !names_changed => known.owner.clone(),
+                    _ => self.names.owner(&path, dir),
+                },
+                limit: match known {
+                    Some(known) if !quotas_changed => known.limit.clone(),
+                    _ => self.quotas.limit(dir),
+                },
                 path,
             };
+            entry.is_unsettled = self.names.take_unsettled();
             if entry.description.as_ref() != Some(&description) {
                 self.news.described.insert(id, description.clone());
                 entry.description = Some(description);
@@ -126,8 +170,8 @@ impl Catalog {
 
 impl Registry for Catalog {
     fn update(&mut self, slotted: &[CgroupId], unslotted: &[CgroupId]) {
-        let has_slot: HashSet<_> = slotted.iter().collect();
-        let waits_for_slot: HashSet<_> = unslotted.iter().collect();
+        let has_slot: FxHashSet<_> = slotted.iter().collect();
+        let waits_for_slot: FxHashSet<_> = unslotted.iter().collect();
         self.entries.retain(|id, entry| {
             let is_listed = has_slot.contains(id) || waits_for_slot.contains(id);
             let has_left =
@@ -139,17 +183,18 @@ impl Registry for Catalog {
         });
 
         let names_changed = self.names.refresh();
-        let changes = self.quotas.refresh();
+        let changes = self.quotas.refresh(self.is_thorough);
         let seen = slotted.iter().chain(unslotted).copied();
         let new: Vec<_> = seen.filter(|id| !self.entries.contains_key(id)).collect();
-        let tree_changed =
-            !new.is_empty() || changes.cgroup_removed || self.walked_at.elapsed() >= WALK_INTERVAL;
-        if tree_changed {
-            self.walk(new);
+        self.walk(new);
+        if !changes.unreadable.is_empty() {
+            self.notice_removals(&changes.unreadable);
         }
         self.rank();
-        // Turning the CPU controller off and on again replaces the quota files of a cgroup that stays.
-        self.describe(names_changed || changes.quota_changed || tree_changed);
+        self.describe(
+            names_changed,
+            changes.quota_changed || !changes.unreadable.is_empty(),
+        );
         // One that was put out and is let in again at once has not left.
         self.news.removed.retain(|id| {
             self.entries

@@ -152,6 +152,7 @@ impl Live {
     /// The rest of the run, up to now, with the waits still going on. Detaches from the kernel.
     pub fn finish(mut self) -> Result<Sample, Error> {
         self.lists_unfinished_waits = true;
+        self.catalog.is_thorough = true;
         self.sample(true)
     }
 

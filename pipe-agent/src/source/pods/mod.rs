@@ -74,16 +74,19 @@ impl Names {
         }
     }
 
-    /// Whether any owner may have changed since the last call.
+    /// Whether any source has changed since the last call.
     pub fn refresh(&mut self) -> bool {
         if self.swept_at.elapsed() >= SWEEP_INTERVAL {
             self.swept_at = Instant::now();
             self.pods.sweep();
             self.processes.sweep();
         }
-        self.logs.refresh()
-            | std::mem::take(&mut self.watch.pods().has_changed)
-            | std::mem::take(&mut self.is_unsettled)
+        self.logs.refresh() | std::mem::take(&mut self.watch.pods().has_changed)
+    }
+
+    /// Whether time alone may change an owner that was given since the last call.
+    pub fn take_unsettled(&mut self) -> bool {
+        std::mem::take(&mut self.is_unsettled)
     }
 
     /// The owner of the cgroup at `path` below the mount, whose directory is `dir`.

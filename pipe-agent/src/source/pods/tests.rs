@@ -145,7 +145,7 @@ fn without_a_sandbox_only_age_and_a_current_source_make_one() {
     node.list(&[running('b')]);
     node.set_age('a', Duration::ZERO);
     assert_eq!(node.name('a'), None);
-    assert!(node.names.refresh(), "time alone will change the answer");
+    assert!(node.names.take_unsettled());
 
     node.set_age('a', SETTLED * 2);
     node.names.watch.pods().is_current = false;
