@@ -141,7 +141,7 @@ pub mod quad {
     }
 }
 
-pub const CULPRIT_WAYS: usize = 32;
+pub const CULPRIT_WAYS: usize = 16;
 
 /// The counters of one cgroup that found no room in a CPU's table.
 #[repr(C, align(64))]

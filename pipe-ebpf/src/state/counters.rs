@@ -35,7 +35,7 @@ pub fn add(cpu: Cpu, key: Key, amount: u64) {
         entry.set(fresh);
         pipe_count_aside(cpu.index, resident);
     } else {
-        pipe_count_in_row(key.0, amount, cpu.clock.get());
+        pipe_count_in_row(cpu.index, key.0, amount);
     }
 }
 
@@ -61,7 +61,7 @@ extern "C" fn pipe_count_aside(cpu: u32, entry: u64) -> i32 {
         let spare = &table(cpu).spares[wrapped::<SPARES>(key.spare() as u64)];
         match counter::added(spare.get(), key, amount) {
             Some(sum) => spare.set(sum),
-            None => _ = pipe_count_in_row(key.0, amount, cpu.clock.get()),
+            None => _ = pipe_count_in_row(cpu.index, key.0, amount),
         }
     };
     let (key, amount) = counter::unpack(entry);
@@ -86,12 +86,12 @@ pub extern "C" fn pipe_count(cpu: u32, key: u32, amount: u64) -> i32 {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn pipe_count_in_row(key: u32, amount: u64, noise: u64) -> i32 {
+extern "C" fn pipe_count_in_row(cpu: u32, key: u32, amount: u64) -> i32 {
     let key = Key(key);
-    let Some(row) = ROWS.get(key.slot()) else {
+    let (Some(cpu), Some(row)) = (Cpu::get(cpu), ROWS.get(key.slot())) else {
         return 0;
     };
-    let column = key.column();
+    let (column, noise) = (key.column(), cpu.clock.get());
 
     if let Some(count) = row.counts.get(opaque(column.into()) as usize) {
         count.add(amount as u32);
@@ -115,5 +115,6 @@ extern "C" fn pipe_count_in_row(key: u32, amount: u64, noise: u64) -> i32 {
             time.add(amount);
         }
     }
+    (cpu.row_additions).set(cpu.row_additions.get().wrapping_add(1));
     done()
 }

@@ -18,7 +18,7 @@ const LINE_BITS: u32 = INDEX_BITS - 2;
 static THREADS: Array<Entry> = array(1 << INDEX_BITS);
 
 #[map]
-static DISPLACED: LruHashMap<u32, [u64; 2]> = LruHashMap::with_max_entries(8192, 0);
+static DISPLACED: LruHashMap<u32, [u64; 2]> = LruHashMap::with_max_entries(4096, 0);
 
 /// Thread ids have 22 bits. The other 42 hold 73 minutes, and only differences are used.
 const DELAY_BITS: u32 = 42;
