@@ -93,7 +93,7 @@ fn filters_choose_the_rows_but_not_the_culprits() {
 
 #[test]
 fn twenty_threads_under_a_small_limit_are_told_what_fewer_threads_would_do() {
-    let jvm = Cgroup::scratch().with_limit(0.4);
+    let jvm = Cgroup::scratch().with_weight(10_000).with_limit(0.4);
     let load = Load::spin(20).parked_in(&jvm);
     let profile = Profile::start(&[]);
     load.run_for(Duration::from_secs(3));

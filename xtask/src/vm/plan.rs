@@ -8,6 +8,10 @@ pub const HOOKS: [&str; 3] = ["fentry", "kprobe", "tracepoint"];
 
 const IN_EVERY_CELL: &str = "matrix::";
 
+/// Their reference is a thread that looks at its own counters after every wait. Emulated, it is
+/// too slow to tell its waits apart.
+const HOST_ONLY: &str = "quantiles::";
+
 /// Every hook mode, and both sides of 6.18, where throttling became per task. The first cell also
 /// runs the tests that need a guest.
 const SLICE: [(Kernel, &str); 4] = [
@@ -33,7 +37,10 @@ pub struct Boot<'a> {
 
 pub fn boots<'a>(arguments: &'a Arguments, tests: &[&'a str]) -> Vec<Boot<'a>> {
     let filter = arguments.filter.as_deref().unwrap_or_default();
-    let chosen = tests.iter().copied().filter(|test| test.contains(filter));
+    let chosen = tests
+        .iter()
+        .copied()
+        .filter(|test| test.contains(filter) && !test.starts_with(HOST_ONLY));
     let (matrix, rest): (Vec<_>, Vec<_>) = chosen.partition(|t| t.starts_with(IN_EVERY_CELL));
     let (guest_only, rest): (Vec<_>, Vec<_>) = rest.iter().partition(|t| t.starts_with(GUEST_ONLY));
 

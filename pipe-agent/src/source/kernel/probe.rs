@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use aya::maps::RingBuf;
 use aya_log::EbpfLogger;
@@ -95,18 +95,23 @@ impl Probe {
         })
     }
 
-    /// Sets the baselines, and throws away what was counted until now.
-    pub fn start(&mut self, registry: &mut impl Registry) -> Result<(), Error> {
+    /// Sets the baselines, and throws away what was counted until now. Returns when counting began.
+    pub fn start(&mut self, registry: &mut impl Registry) -> Result<Instant, Error> {
         self.programs.walk()?;
         // The first reading is slow, as the registry meets every cgroup; the second marks the start.
-        for _ in 0..2 {
-            // Sleeping makes a switch, which brings the clock up to date.
-            std::thread::sleep(Duration::from_millis(1));
-            self.cpus.set_origin(self.cpus.clock());
-            self.read(registry, false, false)?;
-        }
+        self.discard(registry)?;
+        let began_at = self.discard(registry)?;
         self.slices.restart(self.read_at);
-        Ok(())
+        Ok(began_at)
+    }
+
+    fn discard(&mut self, registry: &mut impl Registry) -> Result<Instant, Error> {
+        // Sleeping makes a switch, which brings the clock up to date.
+        std::thread::sleep(Duration::from_millis(1));
+        let until = Instant::now();
+        self.cpus.set_origin(self.cpus.clock());
+        self.read(registry, false, false)?;
+        Ok(until)
     }
 
     /// Makes room in the ring buffer between readings.

@@ -111,9 +111,8 @@ impl Live {
 
         let mut catalog = Catalog::new(hierarchy, names, settings.max_cgroups);
         let mut node_cpu = NodeCpuReader::open()?;
-        probe.start(&mut catalog)?;
+        let now = Instant::from_std(probe.start(&mut catalog)?);
         node_cpu.take()?;
-        let now = Instant::now();
         Ok(Self {
             node,
             probe,
