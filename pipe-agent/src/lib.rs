@@ -1,5 +1,8 @@
 //! Pipe's two programs. Their command lines are the interface; nothing else is exported.
 
+// The default build finds what is really unused.
+#![cfg_attr(not(feature = "kernel"), allow(dead_code, unused_imports))]
+
 mod action;
 mod analysis;
 mod command;

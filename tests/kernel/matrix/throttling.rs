@@ -33,18 +33,23 @@ fn eight_threads_on_two_cpus() {
 
     let row = report.row(&limited);
     assert_throttled_as("eight threads", row, limited.stat().throttled);
-    schedstat(row).assert_agrees("eight threads", loads.iter().map(Load::schedstat).sum());
-    // Four threads wait through each episode, and both CPUs stop at about the same time.
+    let kernel = loads.iter().map(Load::schedstat).sum();
+    schedstat(row).assert_agrees("eight threads", kernel);
     let (episodes, wall) = (
         row.number("throttle.seconds"),
         row.number("throttle.wall_seconds"),
     );
+    // Three threads wait while one runs, and all else is throttling. Four wait through an episode,
+    // except in the last few, while the load parks.
+    let frozen = (kernel.wait - 3 * kernel.cpu).as_secs_f64();
     assert_within(
         0.1,
         "eight threads, waited in episodes",
         cause(row, "throttled"),
-        4.0 * episodes,
+        frozen,
     );
+    assert!(cause(row, "throttled") <= 4.0 * episodes * 1.01);
+    // Both CPUs stop at about the same time.
     assert_within(0.15, "eight threads, wall time", wall, episodes / 2.0);
     assert!(wall <= report.json["duration_seconds"].as_f64().unwrap());
 }
