@@ -158,7 +158,7 @@ fn replay_missed_switch(cpu: Cpu, task: Task, run_queue: RunQueue) -> Option<()>
     cpu.end_run(to, task_clock.max(cpu.task_clock.get()));
 
     let (thread, queue) = (Thread::with_id(task.id())?, task.queue());
-    let earlier = thread.recall(task, now);
+    let earlier = thread.recall_late(task);
     thread.runs(task.run_delay());
     let waited = if earlier.migrated_asleep {
         0

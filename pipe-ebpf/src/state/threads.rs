@@ -90,6 +90,18 @@ impl Thread {
     /// Takes over the entry. One of the methods that write it must follow.
     #[inline(always)]
     pub fn recall(self, task: Task, now: u64) -> Earlier {
+        self.recall_within(task, now.saturating_sub(task.last_ran_at()))
+    }
+
+    /// For a thread that is running already, so that its wait ended when it last got the CPU.
+    #[inline(always)]
+    pub fn recall_late(self, task: Task) -> Earlier {
+        self.recall_within(task, DELAY_MASK / 2)
+    }
+
+    /// An entry by which it would have waited for longer than `most` is another thread's.
+    #[inline(always)]
+    fn recall_within(self, task: Task, most: u64) -> Earlier {
         let mut known = Some([self.entry.mark.get(), self.entry.carried.get()]);
         let resident = self.resident();
         if resident != self.id {
@@ -114,7 +126,7 @@ impl Thread {
             return unknown;
         };
         let unsettled = task.run_delay().wrapping_sub(mark) & DELAY_MASK;
-        if unsettled > now.saturating_sub(task.last_ran_at()) + CLOCK_SKEW {
+        if unsettled > most + CLOCK_SKEW {
             return unknown;
         }
         Earlier {
