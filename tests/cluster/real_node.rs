@@ -1,5 +1,7 @@
 //! The chart on a real kubelet and containerd. Booting is slow, so one story covers it all.
 
+use std::sync::Mutex;
+
 use anyhow::{Result, ensure};
 use pipe_tests::cluster::{
     BUSYBOX, CgroupDriver, ControlPlane, Node, Prometheus, PrometheusSetup, chart,
@@ -31,6 +33,9 @@ mod full {
 /// A static pod spins against its limit on one CPU, while on the other, `batch/noisy` crowds out
 /// `shop/victim`.
 fn story(driver: CgroupDriver, values: &[&str]) -> Result<()> {
+    // Side by side on a small machine, the guests are too slow for the agent to pass its probes.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
     // It takes half a minute under emulation, so only `full` has it.
     let tries_debug_line = matches!(driver, CgroupDriver::Cgroupfs);
     let plane = ControlPlane::start()?.with_controllers()?;

@@ -141,11 +141,13 @@ impl Live {
             self.probe.read_events();
         }
         sleep_until(self.due_at).await;
-        // Keeps to the beat, and skips those that a held-up agent missed.
+        let sample = self.sample(false);
+        // Keeps to the beat, and skips those that a held-up agent missed. However long the sample
+        // took, probes and scrapes get their turn before the next.
         while self.due_at < Instant::now() + INTERVAL / 2 {
             self.due_at += INTERVAL;
         }
-        self.sample(false)
+        sample
     }
 
     /// The rest of the run, up to now, with the waits still going on. Detaches from the kernel.
