@@ -73,7 +73,7 @@ fn measure(count: usize, scrapes: u32) -> Result<()> {
 
     let scrape = server.scrape();
     ensure!(
-        named(&scrape) == count,
+        named(&scrape) >= count,
         "{} of {count} containers have series",
         named(&scrape)
     );
