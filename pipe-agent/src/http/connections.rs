@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use axum::Router;
+use hyper::Request;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -15,35 +16,37 @@ use tokio::sync::Notify;
 
 use super::queue::{Place, Queue};
 
-/// Connections that have not sent their request yet, and those being answered.
-const MAX_WAITING: usize = 128;
-const MAX_ANSWERING: usize = 32;
-
-/// A scrape holds a copy of the counters, which it shares only with those of the same second.
-const MAX_COPIES: usize = 4;
+/// Connections that have not sent their request yet.
+pub const MAX_WAITING: usize = 128;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
-const TOTAL_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 
-/// Left to itself the kernel would queue megabytes for each slow reader, at the agent's expense.
-const SEND_BUFFER_BYTES: u32 = 128 << 10;
+/// What bounds the connections whose request has come.
+pub struct Answering {
+    pub queue: Option<Queue>,
+    pub timeout: Duration,
+    /// Whether a client that has closed its side may still be reading. If not, it has left.
+    pub half_close: bool,
+}
 
-pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+/// Left to itself the kernel would queue megabytes for each slow reader, at the agent's expense.
+pub fn listen(address: SocketAddr, send_buffer_bytes: u32) -> io::Result<TcpListener> {
     let socket = match address {
         SocketAddr::V4(_) => TcpSocket::new_v4()?,
         SocketAddr::V6(_) => TcpSocket::new_v6()?,
     };
     socket.set_reuseaddr(true)?;
     socket.set_nodelay(true)?;
-    socket.set_send_buffer_size(SEND_BUFFER_BYTES)?;
+    socket.set_send_buffer_size(send_buffer_bytes)?;
     socket.bind(address)?;
     socket.listen(1024)
 }
 
-pub async fn serve(listener: TcpListener, routes: Router) {
-    let waiting = Queue::new(MAX_WAITING);
-    let answering = Arc::new(Queue::new(MAX_ANSWERING).spanning_seconds(MAX_COPIES));
+/// Each request carries its connection's `Arc<Notify>` as an extension. Notifying it closes the
+/// socket, which a body that is no longer polled cannot do.
+pub async fn serve(listener: TcpListener, routes: Router, answering: Answering) {
+    let (waiting, answering) = (Queue::new(MAX_WAITING), Arc::new(answering));
     loop {
         match listener.accept().await {
             Ok((socket, _)) => {
@@ -67,12 +70,14 @@ async fn converse(
     routes: Router,
     hang_up: Arc<Notify>,
     place: Arc<Place>,
-    answering: Arc<Queue>,
+    answering: Arc<Answering>,
 ) {
     let routes = TowerToHyperService::new(routes);
-    let place = Mutex::new(place);
-    let service = service_fn(|request| {
-        *place.lock().unwrap_or_else(PoisonError::into_inner) = answering.join(&hang_up);
+    let place = Mutex::new(Some(place));
+    let service = service_fn(|mut request: Request<_>| {
+        *place.lock().unwrap_or_else(PoisonError::into_inner) =
+            answering.queue.as_ref().map(|queue| queue.join(&hang_up));
+        request.extensions_mut().insert(hang_up.clone());
         routes.call(request)
     });
     let serving = http1::Builder::new()
@@ -80,10 +85,10 @@ async fn converse(
         .header_read_timeout(REQUEST_TIMEOUT)
         .max_buf_size(MAX_REQUEST_BYTES)
         .keep_alive(false)
-        .half_close(true)
+        .half_close(answering.half_close)
         .serve_connection(TokioIo::new(socket), service);
     tokio::select! {
-        _ = tokio::time::timeout(TOTAL_TIMEOUT, serving) => {}
+        _ = tokio::time::timeout(answering.timeout, serving) => {}
         () = hang_up.notified() => {}
     }
 }

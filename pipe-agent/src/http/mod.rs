@@ -5,5 +5,4 @@ mod queue;
 mod routes;
 pub mod stream;
 
-pub use connections::{listen, serve};
-pub use routes::Exporter;
+pub use routes::{Exporter, listen};

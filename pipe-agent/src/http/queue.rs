@@ -1,7 +1,6 @@
 //! A bound on connections. When there are too many the oldest is dropped, not the newest refused,
 //! so that idle and slow clients cannot lock out a probe or a scrape.
 
-use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Instant;
 
@@ -12,7 +11,7 @@ pub struct Queue {
     most_seconds: usize,
     opened_at: Instant,
     /// Each with the second in which it joined.
-    places: Mutex<VecDeque<(u64, Weak<Place>)>>,
+    places: Mutex<Vec<(u64, Weak<Place>)>>,
 }
 
 /// Dropping it leaves the queue.
@@ -42,12 +41,11 @@ impl Queue {
         let place = Arc::new(Place { hang_up });
         let mut places = self.places.lock().unwrap_or_else(PoisonError::into_inner);
         places.retain(|(_, place)| place.strong_count() > 0);
-        places.push_back((self.opened_at.elapsed().as_secs(), Arc::downgrade(&place)));
+        places.push((self.opened_at.elapsed().as_secs(), Arc::downgrade(&place)));
 
-        let seconds =
-            |places: &VecDeque<(u64, _)>| BTreeSet::from_iter(places.iter().map(|it| it.0));
-        while places.len() > self.limit || seconds(&places).len() > self.most_seconds {
-            if let Some(oldest) = places.pop_front().and_then(|(_, place)| place.upgrade()) {
+        let seconds = |places: &[(u64, _)]| places.chunk_by(|a, b| a.0 == b.0).count();
+        while places.len() > self.limit || seconds(&places) > self.most_seconds {
+            if let Some(oldest) = places.remove(0).1.upgrade() {
                 oldest.hang_up.notify_one();
             }
         }

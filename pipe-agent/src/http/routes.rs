@@ -1,6 +1,7 @@
 //! What each route answers.
 
 use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -13,8 +14,11 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
+use super::connections::{self, Answering};
+use super::queue::Queue;
 use crate::engine::Counters;
 use crate::model::node::Node;
 use crate::model::sample::Sample;
@@ -26,8 +30,18 @@ const MAX_HEALTHY_AGE: Duration = Duration::from_secs(10);
 /// An agent that was held up takes its next sample at once, so a request waits for that.
 const CATCH_UP: Duration = Duration::from_secs(3);
 
+const MAX_ANSWERING: usize = 32;
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+/// A scrape holds a copy of the counters, which it shares only with those of the same second.
+const MAX_COPIES: usize = 4;
 /// A compressor takes 300 KiB. Scrapes beyond these are sent as they are.
 const MAX_COMPRESSORS: usize = 4;
+
+const SEND_BUFFER_BYTES: u32 = 128 << 10;
+
+pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    connections::listen(address, SEND_BUFFER_BYTES)
+}
 
 /// What collection shares with the routes.
 pub struct Exporter {
@@ -40,21 +54,25 @@ pub struct Exporter {
 type Refusal = (StatusCode, &'static str);
 
 impl Exporter {
-    pub fn new() -> Arc<Self> {
-        Arc::new(Self {
+    pub fn serve(listener: TcpListener) -> Arc<Self> {
+        let exporter = Arc::new(Self {
             counters: Mutex::new(None),
             advanced_at: watch::Sender::new(Instant::now()),
             compressors: Arc::new(Semaphore::new(MAX_COMPRESSORS)),
-        })
-    }
-
-    pub fn routes(self: &Arc<Self>) -> Router {
-        Router::new()
+        });
+        let routes = Router::new()
             .route("/", get("Pipe serves /metrics, /healthz and /readyz.\n"))
             .route("/metrics", get(metrics))
             .route("/healthz", get(health))
             .route("/readyz", get(readiness))
-            .with_state(self.clone())
+            .with_state(exporter.clone());
+        let answering = Answering {
+            queue: Some(Queue::new(MAX_ANSWERING).spanning_seconds(MAX_COPIES)),
+            timeout: ANSWER_TIMEOUT,
+            half_close: true,
+        };
+        tokio::spawn(connections::serve(listener, routes, answering));
+        exporter
     }
 
     pub fn attached(&self, node: &Node) {

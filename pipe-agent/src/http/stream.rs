@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -10,18 +10,15 @@ use axum::body::Body;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use axum::{Router, routing};
+use axum::{Extension, Router, routing};
 use bytes::Bytes;
 use humantime::format_duration;
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
 use serde::Deserialize;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::TcpListener;
 use tokio::sync::{Notify, Semaphore, broadcast, mpsc};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use super::queue::{Place, Queue};
+use super::connections::{self, Answering};
 use crate::model::node::Node;
 use crate::model::sample::Sample;
 use crate::recording::encoder::{Frames, NodeEncoder, NodeIndex, end_frame, note_frame};
@@ -29,25 +26,18 @@ use crate::recording::frame::file_header;
 use crate::recording::look_back::{self, LookBack};
 
 const MAX_READERS: usize = 16;
-/// Connections that have not sent their request yet.
-const MAX_WAITING: usize = 64;
 
 /// A reader is dropped if it takes nothing for this long, or falls this many samples behind.
 const STALL: Duration = Duration::from_secs(if cfg!(test) { 2 } else { 10 });
 const MAX_LAG: usize = 256;
 
-/// Left to itself the kernel would queue megabytes, and hide a stall for an hour.
+/// A larger one would hide a stall for longer.
 const SEND_BUFFER_BYTES: u32 = 64 << 10;
 const CHUNK_BYTES: usize = 16 << 10;
 
 /// Binds the stream's own listener. It holds thread names, so it is only ever on loopback.
 pub fn listen(port: u16) -> io::Result<TcpListener> {
-    let socket = TcpSocket::new_v4()?;
-    socket.set_reuseaddr(true)?;
-    socket.set_send_buffer_size(SEND_BUFFER_BYTES)?;
-    socket.set_nodelay(true)?;
-    socket.bind(SocketAddr::from((Ipv4Addr::LOCALHOST, port)))?;
-    socket.listen(128)
+    connections::listen((Ipv4Addr::LOCALHOST, port).into(), SEND_BUFFER_BYTES)
 }
 
 /// Collection's side of the stream. Nothing here waits for a reader.
@@ -79,7 +69,16 @@ impl Stream {
             connected: Notify::new(),
             places: Arc::new(Semaphore::new(MAX_READERS)),
         });
-        tokio::spawn(accept(listener, shared.clone()));
+        let routes = Router::new()
+            .route("/api/v1/stream", routing::get(respond))
+            .with_state(shared.clone());
+        // Readers stay for as long as they like, and one too many is refused.
+        let answering = Answering {
+            queue: None,
+            timeout: Duration::MAX,
+            half_close: false,
+        };
+        tokio::spawn(connections::serve(listener, routes, answering));
         let encoder = NodeEncoder::new(NodeIndex(0), node.clone());
         Self { encoder, shared }
     }
@@ -102,55 +101,6 @@ impl Stream {
 
     pub async fn reader_connected(&self) {
         self.shared.connected.notified().await;
-    }
-}
-
-async fn accept(listener: TcpListener, shared: Arc<Shared>) {
-    let waiting = Queue::new(MAX_WAITING);
-    loop {
-        match listener.accept().await {
-            Ok((socket, _)) => {
-                let hang_up = Arc::default();
-                let connection = Connection {
-                    shared: shared.clone(),
-                    waiting: Arc::new(Mutex::new(Some(waiting.join(&hang_up)))),
-                    hang_up,
-                };
-                tokio::spawn(converse(socket, connection));
-                // Lets it read its request before a burst of newer ones pushes it out.
-                tokio::task::yield_now().await;
-            }
-            Err(error) => {
-                tracing::warn!("cannot accept a stream reader: {error}");
-                sleep(Duration::from_secs(1)).await;
-            }
-        }
-    }
-}
-
-#[derive(Clone)]
-struct Connection {
-    shared: Arc<Shared>,
-    /// Closes the socket, which a body that is no longer polled cannot do.
-    hang_up: Arc<Notify>,
-    /// Given up once the request has come.
-    waiting: Arc<Mutex<Option<Arc<Place>>>>,
-}
-
-async fn converse(socket: TcpStream, connection: Connection) {
-    let hang_up = connection.hang_up.clone();
-    let routes = Router::new()
-        .route("/api/v1/stream", routing::get(respond))
-        .with_state(connection);
-    let serving = http1::Builder::new()
-        .timer(TokioTimer::new())
-        .header_read_timeout(STALL)
-        .keep_alive(false)
-        .max_buf_size(CHUNK_BYTES)
-        .serve_connection(TokioIo::new(socket), TowerToHyperService::new(routes));
-    tokio::select! {
-        _ = serving => {}
-        () = hang_up.notified() => {}
     }
 }
 
@@ -179,16 +129,11 @@ impl Parameters {
     }
 }
 
-async fn respond(State(connection): State<Connection>, query: Query<Parameters>) -> Response {
-    let Connection {
-        shared,
-        hang_up,
-        waiting,
-    } = connection;
-    waiting
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .take();
+async fn respond(
+    State(shared): State<Arc<Shared>>,
+    Extension(hang_up): Extension<Arc<Notify>>,
+    query: Query<Parameters>,
+) -> Response {
     let (since, ahead) = match query.window() {
         Ok(window) => window,
         Err(message) => return (StatusCode::BAD_REQUEST, message).into_response(),
@@ -272,7 +217,11 @@ async fn send(chunks: &Chunks, mut frame: Bytes) -> anyhow::Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use std::net::SocketAddr;
+
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::{TcpSocket, TcpStream};
+    use tokio::time::sleep;
 
     use super::*;
     use crate::recording::tests::{decode, node, run, seconds_of};
@@ -344,7 +293,7 @@ mod tests {
         let _reader = get(address, "").await;
         stream.reader_connected().await;
         let mut idle = Vec::new();
-        for _ in 0..=MAX_WAITING {
+        for _ in 0..=connections::MAX_WAITING {
             idle.push(TcpStream::connect(address).await.unwrap());
         }
         let closed = timeout(STALL / 2, idle[0].read(&mut [0])).await;

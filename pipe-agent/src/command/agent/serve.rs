@@ -56,8 +56,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
         })
     });
     let stream_listener = stream_listener.transpose()?;
-    let exporter = Exporter::new();
-    tokio::spawn(http::serve(listener, exporter.routes()));
+    let exporter = Exporter::serve(listener);
 
     let mut live = Live::attach(&args.attach.settings()).await?;
     exporter.attached(live.node());
