@@ -15,7 +15,7 @@ use super::taints;
 use crate::analysis::rebalance::guards::{Guards, Stay};
 use crate::analysis::rebalance::pool::{Place, Pool};
 use crate::analysis::rebalance::review::{Stale, movable, review};
-use crate::model::cluster::{Pod, WorkloadId};
+use crate::model::cluster::{Node, Pod, WorkloadId};
 use crate::model::plan::{Memory, Move, Outcome, Plan};
 use crate::source::fleet::cluster::Reader;
 
@@ -194,9 +194,12 @@ impl<'a> Run<'a> {
     }
 
     async fn is_in_service(&self, name: &str) -> Result<bool> {
+        Ok(self.node(name).await?.is_some_and(|node| node.in_service))
+    }
+
+    async fn node(&self, name: &str) -> Result<Option<Node>> {
         let named = ListParams::default().fields(&format!("metadata.name={name}"));
-        let nodes = Reader::all(self.client).nodes(named).await?;
-        Ok(nodes.iter().any(|node| node.in_service))
+        Ok(Reader::all(self.client).nodes(named).await?.pop())
     }
 
     /// Whether a node that is not tainted would take the pod now.
@@ -207,13 +210,9 @@ impl<'a> Run<'a> {
             if self.tainted.contains(name) || !place.admits(pod) {
                 continue;
             }
-            let with = |field| ListParams::default().fields(&format!("{field}={name}"));
-            let (nodes, pods) = futures::try_join!(
-                reader.nodes(with("metadata.name")),
-                reader.pods(with("spec.nodeName"))
-            )?;
-            let admits = |node| Place::new(node, place.utilization, &pods).admits(pod);
-            if nodes.into_iter().any(admits) {
+            let on_it = ListParams::default().fields(&format!("spec.nodeName={name}"));
+            let (node, pods) = (self.node(name).await?, reader.pods(on_it).await?);
+            if node.is_some_and(|node| Place::new(node, place.utilization, &pods).admits(pod)) {
                 return Ok(true);
             }
         }
