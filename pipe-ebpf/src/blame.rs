@@ -48,10 +48,7 @@ impl Stay<'_> {
         } = *self;
         if cell.was_throttled_after(from) {
             cold_path();
-            if self.split(cpu.index, false).is_some() {
-                pipe_count_shares(cpu.index);
-            }
-            return;
+            return self.count_split(false);
         }
         let holder = if from >= cpu.held_since.get() {
             cpu.holder()
@@ -63,6 +60,13 @@ impl Stay<'_> {
             Key::new(cell.slot(), column::HELD_BY + holder),
             to - from,
         );
+    }
+
+    #[inline(always)]
+    pub fn count_split(&self, closely: bool) {
+        if self.split(self.cpu.index, closely).is_some() {
+            pipe_count_shares(self.cpu.index);
+        }
     }
 
     /// Counts its causes closely, and describes it.

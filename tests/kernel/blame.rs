@@ -86,15 +86,16 @@ fn blame_for_short_waits_is_right_on_average() {
 #[test]
 fn a_moved_victim_blames_each_cpu_for_its_time_there() {
     let stage = stage();
-    let victim = stage.child("victim").with_weight(5);
-    let hogs = ["on-0", "on-1"].map(|name| stage.child(name));
+    let victim = stage.child("victim").with_weight(1);
+    let hogs = ["on-0", "on-1"].map(|name| stage.child(name).with_weight(10_000));
     let loads = [0, 1].map(|cpu| Load::spin(1).on_cpus(&[cpu]).parked_in(&hogs[cpu]));
     let moved = Load::spin(1).on_cpus(&[0]).parked_in(&victim);
 
-    // A move adds the wait so far to `schedstat`, which so tells where it passed.
-    let mut waited_on = [0.0; 2];
+    // A move adds the wait so far to `schedstat`, which so tells where it passed. So does a
+    // run, but the victim hardly gets one, however late this thread reads the counter.
+    let (mut waited_on, mut before) = ([0.0; 2], Duration::ZERO);
     let report = profile_during(&[&loads[0], &loads[1], &moved], || {
-        let (start, mut before) = (Instant::now(), Duration::ZERO);
+        let start = Instant::now();
         while start.elapsed() < RUN {
             for (cpu, stay) in [(0, ms(60)), (1, ms(10))] {
                 sleep(stay);
@@ -105,6 +106,7 @@ fn a_moved_victim_blames_each_cpu_for_its_time_there() {
             }
         }
     });
+    waited_on[0] += (moved.schedstat().wait - before).as_secs_f64();
 
     let blame = hogs.each_ref().map(|hog| report.row(&victim).blame(hog));
     // Other processes may have had more of one CPU than of the other.

@@ -8,8 +8,8 @@ use crate::blame::Stay;
 use crate::kernel::Task;
 use crate::state::cell::Cell;
 use crate::state::cpu::Cpu;
-use crate::state::episodes;
 use crate::state::threads::Thread;
+use crate::state::{episodes, events};
 
 #[btf_tracepoint(function = "sched_migrate_task")]
 fn pipe_migrate(context: BtfTracePointContext) -> i32 {
@@ -37,14 +37,19 @@ fn pipe_migrate(context: BtfTracePointContext) -> i32 {
 
         let cell = Cell::of(cpu, queue.group())?;
         episodes::observe(cpu, cell, queue, now, waited);
-        Stay {
+        let stay = Stay {
             cpu,
             task,
             cell,
             from: now - waited,
             to: now,
+        };
+        // Long stays are few, so one draw for each would not average out.
+        if events::has_time_for(cpu, waited) {
+            stay.count_split(true);
+        } else {
+            stay.count();
         }
-        .count();
         Some(())
     });
     0

@@ -49,6 +49,12 @@ pub fn admits_wait(cpu: Cpu, duration: u64) -> bool {
     true
 }
 
+/// Whether a part of a wait is as long as an event, on a CPU that is within the cap.
+#[inline(always)]
+pub fn has_time_for(cpu: Cpu, duration: u64) -> bool {
+    duration >= config!(event_threshold) && cpu.long_waits.get() < cpu.waits_allowed.get()
+}
+
 #[inline(always)]
 pub fn send_wait(cpu: Cpu, wait: &Wait) -> bool {
     send(cpu, wait)
