@@ -143,9 +143,14 @@ pub mod quad {
 
 pub const CULPRIT_WAYS: usize = 16;
 
+/// Two, because the agent may see the request before the addition.
+pub const READINGS_PER_ADDITION: u64 = 2;
+
 /// The counters of one cgroup that found no room in a CPU's table.
 #[repr(C, align(64))]
 pub struct Row {
+    /// An addition sets it, and the agent counts it down, so that rows at rest are not read.
+    pub readings_due: Word<u64>,
     pub waited_for_itself: Word<u64>,
     pub waited_for_wakeup: Word<u64>,
     /// The columns from `CPU_SLICES` on.

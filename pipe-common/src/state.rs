@@ -38,8 +38,6 @@ pub struct Cpu {
     pub longest_sent: Word<u64>,
     /// Counts episodes; the newest entry of the CPU's log of them.
     pub episode_head: Word<u32>,
-    /// Counts its additions to rows, so that the agent reads them only after one. Never reset.
-    pub row_additions: Word<u32>,
     /// By [`Loss`]. Never reset.
     pub losses: [Word<u32>; 4],
 

@@ -3,7 +3,8 @@
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use pipe_common::counter::{
-    self, CULPRIT_WAYS, IDLE, Key, LINES, Row, SLOT_MASK, SPARES, Slot, Table, WAYS, column, quad,
+    self, CULPRIT_WAYS, IDLE, Key, LINES, READINGS_PER_ADDITION, Row, SLOT_MASK, SPARES, Slot,
+    Table, WAYS, column, quad,
 };
 
 use pipe_common::word::Word;
@@ -115,6 +116,8 @@ extern "C" fn pipe_count_in_row(cpu: u32, key: u32, amount: u64) -> i32 {
             time.add(amount);
         }
     }
-    (cpu.row_additions).set(cpu.row_additions.get().wrapping_add(1));
+    if row.readings_due.get() != READINGS_PER_ADDITION {
+        row.readings_due.set(READINGS_PER_ADDITION);
+    }
     done()
 }

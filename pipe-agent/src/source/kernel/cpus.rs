@@ -26,8 +26,6 @@ pub struct Cpus {
     cpus: Shared<Cpu>,
     generation: u16,
     losses_seen: [u32; LOSSES.len()],
-    /// As of the last two readings.
-    row_additions: [u32; 2],
 }
 
 impl Cpus {
@@ -36,7 +34,6 @@ impl Cpus {
             cpus,
             generation: 0,
             losses_seen: [0; LOSSES.len()],
-            row_additions: [0; 2],
         };
         // In generation 0, a cell that was never written would look current.
         cpus.advance();
@@ -105,16 +102,6 @@ impl Cpus {
                 }
             }
         }
-    }
-
-    /// Whether any row may hold something. It looks two readings back, because a count can be seen
-    /// before the addition that it counts.
-    pub fn have_used_rows(&mut self) -> bool {
-        let counts = self.cpus.iter().map(|cpu| cpu.row_additions.get());
-        let now = counts.fold(0, u32::wrapping_add);
-        let [earlier, last] = self.row_additions;
-        self.row_additions = [last, now];
-        now != earlier
     }
 
     pub fn take_losses(&mut self) -> Vec<(Loss, u64)> {

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::time::Duration;
 
 use pipe_common::bucket::OF_EPISODES;
@@ -100,6 +101,10 @@ impl Ledger {
 
     /// Empties a row.
     pub fn add_row(&mut self, slot: Slot, row: &Row, slices: &mut Slices) {
+        let due = row.readings_due.atomic();
+        if (due.fetch_update(AcqRel, Acquire, |due| due.checked_sub(1))).is_err() {
+            return;
+        }
         let mut add = |column, amount| {
             if amount != 0 {
                 self.add_counter(Key::new(slot, column), amount, slices);

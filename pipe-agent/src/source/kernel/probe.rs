@@ -222,9 +222,6 @@ impl Probe {
         }
         self.cpus
             .drain(|key, amount| ledger.add_counter(key, amount, &mut self.slices));
-        if !self.cpus.have_used_rows() {
-            return Ok(ledger);
-        }
         self.rows
             .grow_to(named.last().map_or(0, |&(slot, _)| slot as usize + 1))?;
         for slot in named.iter().map(|&(slot, _)| slot).chain([OTHER]) {
