@@ -101,3 +101,24 @@ fn several_nodes_are_drawn_in_light_and_dark_with_their_warnings() {
     }
     assert_eq!(browser.console(), [] as [&serde_json::Value; 0]);
 }
+
+#[test]
+fn a_wait_shows_under_the_thread_that_was_woken() {
+    let scratch = Cgroup::scratch();
+    let [waker, woken] = ["waker", "woken"].map(|name| scratch.child(name));
+    woken.set_limit(0.05);
+    let pair = Load::ping_pong(&waker, &woken, &[0]);
+    let page = tempfile::Builder::new().suffix(".html").tempfile().unwrap();
+    let mut command = agent(&["profile", "-o=html", "--cgroup", &woken.path()]);
+    let profile = Profile::spawn(command.arg("--output-file").arg(page.path()));
+    Load::run_all_for(&pair, Duration::from_secs(2));
+    assert!(profile.end().status.success());
+
+    let threads = Browser::open(page.path()).texts("#worst tbody td.name");
+    let own = pair[1].threads();
+    let is_own = |thread: &String| own.iter().any(|it| *thread == format!("pong {}", it.id));
+    assert!(
+        !threads.is_empty() && threads.iter().all(is_own),
+        "{threads:?}"
+    );
+}
