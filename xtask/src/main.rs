@@ -14,8 +14,9 @@ mod vm;
 
 use std::ffi::OsString;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Parser;
+use xshell::Shell;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -72,18 +73,27 @@ fn main() -> Result<()> {
         Task::Bench { arguments } => suite::bench(sh, &arguments),
         Task::Soak { duration } => suite::soak(sh, duration),
         Task::Dist => dist::run(sh),
-        Task::Full => {
-            lint::run(sh)?;
-            suite::test(sh, None)?;
-            suite::run(sh, "slow", &[])?;
-            cluster::run(
-                sh,
-                &cluster::Arguments {
-                    filter: None,
-                    full: true,
-                },
-            )?;
-            vm::run(sh, &vm::Arguments::parse_from(["vm", "--whole-suite"]))
-        }
+        Task::Full => full(sh),
     }
+}
+
+/// It takes over an hour, so a failure does not end it early.
+fn full(sh: &Shell) -> Result<()> {
+    lint::run(sh)?;
+    let cluster = cluster::Arguments {
+        filter: None,
+        full: true,
+    };
+    let vm = vm::Arguments::parse_from(["vm", "--whole-suite"]);
+    let stages = [
+        ("test", suite::test(sh, None)),
+        ("slow", suite::run(sh, "slow", &[])),
+        ("cluster", cluster::run(sh, &cluster)),
+        ("vm", vm::run(sh, &vm)),
+    ];
+    let failed: Vec<_> = (stages.into_iter())
+        .filter_map(|(name, result)| Some(format!("{name}: {:#}", result.err()?)))
+        .collect();
+    ensure!(failed.is_empty(), "{}", failed.join("\n"));
+    Ok(())
 }
