@@ -5,7 +5,7 @@ use std::io;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use pipe_tests::{Cgroup, Container, Footprint, Kubelet, Load, Scrape, Server, free_port};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
@@ -55,7 +55,7 @@ fn measure(count: usize, scrapes: u32) -> Result<()> {
             .select("pipe_container_info", &[("container", "app")])
             .len()
     };
-    server.scrape_when("every container's series", |scrape| named(scrape) >= count);
+    server.scrape_when("every container's series", |scrape| named(scrape) == count);
     sleep(SCRAPE_INTERVAL);
 
     let (start, before) = (Instant::now(), server.process.schedstat());
@@ -71,12 +71,7 @@ fn measure(count: usize, scrapes: u32) -> Result<()> {
         .div_duration_f64(start.elapsed());
     let memory = Footprint::of(server.process.pid());
 
-    let scrape = server.scrape();
-    ensure!(
-        named(&scrape) >= count,
-        "{} of {count} containers have series",
-        named(&scrape)
-    );
+    let scrape = server.scrape_when("the replaced pod to leave", |it| named(it) == count);
     let waits = scrape.schedstat(&[("namespace", "shop")]).count;
     println!("\nserve with {count} active containers, which waited {waits} times");
     println!("  CPU      {:.3}% of one core", cpu * 100.0);

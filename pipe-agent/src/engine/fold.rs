@@ -1,5 +1,6 @@
 //! Folds one sample's cgroups into containers, and only then tells `self` from `neighbor`.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use super::directory::Directory;
@@ -14,7 +15,7 @@ pub struct Delta<'a> {
     pub cgroups: Vec<&'a Activity>,
     pub cpu: Duration,
     /// Microseconds of CPU in each slice. Those missing from the end are zero.
-    pub cpu_slices: Vec<u32>,
+    pub cpu_slices: Cow<'a, [u32]>,
     pub waited: ByCause,
     /// They add up to the waiting for neighbors. One may appear more than once.
     pub culprits: Vec<(ContainerId, Duration)>,
@@ -47,7 +48,7 @@ impl<'a> Delta<'a> {
             id,
             cgroups: Vec::new(),
             cpu: Duration::ZERO,
-            cpu_slices: Vec::new(),
+            cpu_slices: Cow::default(),
             waited: ByCause::default(),
             culprits: Vec::new(),
             throttled: Duration::ZERO,
@@ -62,10 +63,14 @@ impl<'a> Delta<'a> {
         // The cgroups of a container share its quota, so they are stopped at the same time.
         self.throttled_wall = self.throttled_wall.max(activity.throttled_wall);
 
-        let slices = self.cpu_slices.len().max(activity.cpu_slices.len());
-        self.cpu_slices.resize(slices, 0);
-        for (sum, &used) in self.cpu_slices.iter_mut().zip(&activity.cpu_slices) {
-            *sum = sum.saturating_add(used);
+        if self.cpu_slices.is_empty() {
+            self.cpu_slices = Cow::Borrowed(&activity.cpu_slices);
+        } else {
+            let sums = self.cpu_slices.to_mut();
+            sums.resize(sums.len().max(activity.cpu_slices.len()), 0);
+            for (sum, &used) in sums.iter_mut().zip(&activity.cpu_slices) {
+                *sum = sum.saturating_add(used);
+            }
         }
 
         self.waited[Cause::Throttled] += activity.waited.throttle;

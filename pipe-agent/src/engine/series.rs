@@ -82,6 +82,10 @@ impl Series {
 
     pub fn scrape(&mut self) -> Arc<Totals> {
         self.scraped = Scraped::InFull;
+        let culprits: Vec<_> = self.ranking.totals().collect();
+        if culprits != self.totals.culprits {
+            Arc::make_mut(&mut self.totals).culprits = culprits;
+        }
         self.totals.clone()
     }
 
@@ -130,8 +134,6 @@ impl Series {
 
         let totals = Arc::make_mut(&mut self.totals);
         totals.finished = finished;
-        totals.culprits.clear();
-        totals.culprits.extend(self.ranking.totals());
         for micros in slices.into_iter().flatten() {
             let used = Duration::from_micros(micros.into());
             let bucket = match micros {

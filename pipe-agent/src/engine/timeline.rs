@@ -247,7 +247,7 @@ fn add_waits(track: &mut Track, delta: &Delta, columns: Range<usize>) {
 
 fn add_cpu(track: &mut Track, delta: &Delta, points: &[usize], of: &Container) {
     let limit_cores = of.limit_cores().map(|cores| cores as f32);
-    for (&point, &used) in points.iter().zip(&delta.cpu_slices) {
+    for (&point, &used) in points.iter().zip(delta.cpu_slices.iter()) {
         track.points.at(point).merge(CpuPoint {
             slices: 1,
             least: used,

@@ -67,6 +67,11 @@ impl Histogram {
     }
 
     fn count_in(&mut self, bucket: Bucket, count: u32) {
+        /// Saves growing in small steps, for every cgroup in every sample.
+        const USUAL_BUCKETS: usize = 16;
+        if self.buckets.is_empty() {
+            self.buckets.reserve(USUAL_BUCKETS);
+        }
         match self.buckets.binary_search_by_key(&bucket, |&(b, _)| b) {
             Ok(at) => self.buckets[at].1 = self.buckets[at].1.saturating_add(count),
             Err(at) => self.buckets.insert(at, (bucket, count)),

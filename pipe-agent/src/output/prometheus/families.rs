@@ -167,8 +167,10 @@ pub fn labelled(container: &Container, mut series: Metric) -> Metric {
         ("workload", workload.map(|workload| &workload.name)),
         ("workload_type", workload.map(|workload| &workload.kind)),
     ];
-    let known = (labels.into_iter()).filter_map(|(name, value)| Some(label(name, value?)));
-    series.label.splice(..0, known);
+    let mut all = Vec::with_capacity(labels.len() + series.label.len());
+    all.extend((labels.into_iter()).filter_map(|(name, value)| Some(label(name, value?))));
+    all.append(&mut series.label);
+    series.label = all;
     series
 }
 

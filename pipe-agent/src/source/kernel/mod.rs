@@ -21,14 +21,3 @@ pub use self::privileges::{check_capabilities, check_lockdown};
 pub use self::probe::{Probe, Registry, Standing};
 pub use self::programs::Programs;
 pub use self::sizes::Sizes;
-
-/// Hands freed memory back to the kernel. Parsing BTF takes several times what the agent needs
-/// afterwards, and glibc would keep that for good.
-#[allow(unsafe_code)]
-pub fn release_free_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: `malloc_trim` has no preconditions.
-    unsafe {
-        libc::malloc_trim(0)
-    };
-}

@@ -23,6 +23,9 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// How often the ring buffer is emptied when every wait goes through it.
 const UNCAPPED_INTERVAL: Duration = Duration::from_millis(20);
 
+/// How often free memory goes back to the kernel. Doing so at once would add a tenth to the CPU used.
+const TRIM_INTERVAL: Duration = Duration::from_secs(10);
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// `None` takes the best mode that the kernel grants.
@@ -75,6 +78,7 @@ pub struct Live {
     lists_unfinished_waits: bool,
     sampled_at: Instant,
     due_at: Instant,
+    trimmed_at: Instant,
 }
 
 impl Live {
@@ -95,7 +99,8 @@ impl Live {
             &settings.sizes()?,
             settings.hooks,
         )?;
-        kernel::release_free_memory();
+        // Parsing BTF takes several times the memory that the agent needs afterwards.
+        mimalloc::collect(true);
 
         let system = rustix::system::uname();
         let online = aya::util::online_cpus().map_err(|(file, error)| Error::Cpus(file, error))?;
@@ -122,6 +127,7 @@ impl Live {
             lists_unfinished_waits: false,
             sampled_at: now,
             due_at: now + INTERVAL,
+            trimmed_at: now,
         })
     }
 
@@ -136,6 +142,10 @@ impl Live {
 
     /// Waits for the current second to end. Cancelling it loses nothing.
     pub async fn next(&mut self) -> Result<Sample, Error> {
+        if self.trimmed_at.elapsed() >= TRIM_INTERVAL {
+            self.trimmed_at = Instant::now();
+            mimalloc::collect(true);
+        }
         while self.is_uncapped && Instant::now() + UNCAPPED_INTERVAL < self.due_at {
             tokio::time::sleep(UNCAPPED_INTERVAL).await;
             self.probe.read_events();
