@@ -19,7 +19,7 @@ fn routes_and_formats() {
     }
     let scrape = server.scrape();
     assert_eq!(scrape.value("pipe_agent_info", &[]), Some(1.0));
-    assert_eq!(scrape.lost_totals(), 0.0);
+    scrape.assert_totals_kept();
     assert!(scrape.select("pipe_lost_events_total", &[]).len() > 1);
 
     let protobuf = "application/vnd.google.protobuf;proto=io.prometheus.client.MetricFamily;encoding=delimited";

@@ -94,7 +94,7 @@ fn a_fork_storm_is_counted_and_leaves_a_bystander_exact() {
         waits >= FORKS,
         "each process waits to start, but {waits} waits are counted"
     );
-    assert_eq!(scrape.lost_totals(), 0.0);
+    scrape.assert_totals_kept();
 }
 
 #[test]

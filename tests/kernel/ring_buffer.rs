@@ -25,7 +25,7 @@ fn assert_totals_hold(what: &str, arguments: &[&str]) -> f64 {
     );
     let wall = scrape.of(&limited, "pipe_throttled_wall_seconds_total");
     assert_within(0.01, &format!("{what}, wall time"), wall, throttled);
-    assert_eq!(scrape.lost_totals(), 0.0);
+    scrape.assert_totals_kept();
     scrape.sum("pipe_lost_events_total", &[("reason", "detail_ring_full")])
 }
 

@@ -49,7 +49,8 @@ fn twenty_thousand_cgroups_come_and_go() {
         "pipe_lost_events_total",
         &[("reason", "detail_cgroup_limit")],
     );
-    assert_eq!((overflowed, scrape.lost_totals()), (0.0, 0.0));
+    assert_eq!(overflowed, 0.0);
+    scrape.assert_totals_kept();
 
     let later = scratch.child("later").with_limit(0.2);
     let load = Load::spin(2).parked_in(&later);
@@ -112,7 +113,7 @@ fn an_agent_stopped_for_thirty_seconds_still_has_the_right_totals() {
         web.stat().throttled.as_secs_f64(),
     );
     assert!(scrape.sum("pipe_lost_events_total", &[("reason", "detail_ring_full")]) > 0.0);
-    assert_eq!(scrape.lost_totals(), 0.0);
+    scrape.assert_totals_kept();
     assert_eq!(server.get("/healthz").0, 200);
 }
 

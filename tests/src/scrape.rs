@@ -68,8 +68,16 @@ impl Scrape {
         }
     }
 
+    /// The count of losses is the whole node's, where a stray thread's switches may go unseen. A
+    /// fault under a test's load would lose hundreds.
+    #[track_caller]
+    pub fn assert_totals_kept(&self) {
+        let lost = self.lost_totals();
+        assert!(lost <= 3.0, "{lost} events were lost from the totals");
+    }
+
     /// How many events were lost from the totals, and not only from their detail.
-    pub fn lost_totals(&self) -> f64 {
+    fn lost_totals(&self) -> f64 {
         let losses = self.select("pipe_lost_events_total", &[]).into_iter();
         let totals = losses.filter(|series| series.label("reason").starts_with("totals"));
         totals.map(|series| series.value).sum()
