@@ -121,7 +121,8 @@ fn any_number_of_starving_threads_is_reported() {
         .on_cpus(&[0])
         .started_in(&stage.child("bully").with_weight(10_000));
 
-    let profile = Profile::start(&[]);
+    // The kernel changes function hooks only once each of these threads has run: in hours.
+    let profile = Profile::start(&["--hooks=tracepoint"]);
     sleep(RUN);
     let report = profile.finish();
     drop(hog);
