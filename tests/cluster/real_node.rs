@@ -70,7 +70,12 @@ fn story(driver: CgroupDriver, values: &[&str]) -> Result<()> {
         format!("(sum({part}) > 3) / sum({all}) > 0.5")
     };
     for query in [
-        mostly("pipe_wait_seconds_total", limited, r#"cause="throttled""#),
+        // Its only neighbors are the node's own services, which emulation can make very busy.
+        mostly(
+            "pipe_wait_seconds_total",
+            &format!(r#"{limited}, cause!="neighbor""#),
+            r#"cause="throttled""#,
+        ),
         mostly("pipe_wait_seconds_total", victim, r#"cause="neighbor""#),
         mostly("pipe_neighbor_wait_seconds_total", victim, noisy),
         r#"pipe_agent_info{hooks="fentry", cgroup_version="2"}"#.to_owned(),
