@@ -19,7 +19,7 @@ pub fn read(file: &Path) -> Result<Value> {
     Ok(serde_json::from_str(&fs::read_to_string(file)?)?)
 }
 
-pub fn each<'a>(list: &'a Value) -> impl Iterator<Item = &'a Value> {
+pub fn each(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 

@@ -62,7 +62,7 @@ fn story(driver: CgroupDriver, values: &[&str]) -> Result<()> {
     let limited = r#"namespace="shop", pod="limited-real", container="app", node="real""#;
     let victim = r#"namespace="shop", workload="victim", container="app", node="real""#;
     let noisy = r#"culprit_namespace="batch", culprit_workload="noisy""#;
-    let mostly = |metric, whose, part| {
+    let mostly = |metric: &str, whose: &str, part: &str| {
         let (all, part) = (
             format!("{metric}{{{whose}}}"),
             format!("{metric}{{{whose}, {part}}}"),
