@@ -5,8 +5,8 @@ mod histogram;
 
 use std::sync::Arc;
 
+use prometheus::TextEncoder;
 use prometheus::proto::{Metric, MetricFamily};
-use prometheus::{Encoder, TextEncoder};
 use protobuf::{CodedOutputStream, Message};
 
 use crate::model::metrics::Metrics;
@@ -79,8 +79,7 @@ fn parts(
 }
 
 fn text(part: MetricFamily, is_first: bool) -> Chunk {
-    let mut bytes = Vec::new();
-    TextEncoder.encode(&[part], &mut bytes)?;
+    let mut bytes = TextEncoder.encode_to_string(&[part])?.into_bytes();
     if !is_first {
         let lines = bytes.split_inclusive(|&byte| byte == b'\n');
         let help_and_type: usize = lines.take(2).map(<[u8]>::len).sum();
