@@ -64,6 +64,8 @@ impl Key {
 const AMOUNT_BITS: u32 = 64 - SLOT_BITS - Key::COLUMN_BITS;
 pub const LINES: usize = 512;
 pub const WAYS: usize = 16;
+/// No key has this way. It pools a cgroup's short waits that saw several holders.
+pub const POOL_WAY: usize = 15;
 const SPARE_BITS: u32 = 11;
 pub const SPARES: usize = 1 << SPARE_BITS;
 
@@ -78,13 +80,13 @@ pub struct Table {
 }
 
 impl Key {
-    /// Its place in its slot's line: ten are for buckets, one for CPU time and five for holders.
+    /// Its place in its slot's line: ten are for buckets, one for CPU time and four for holders.
     #[inline(always)]
     pub fn way(self) -> usize {
         let column = self.column();
         let way = match column {
             column::CPU_SLICES..column::WAITED_THROTTLED => 10,
-            column::HELD_BY.. => 11 + column % 5,
+            column::HELD_BY.. => 11 + column % 4,
             _ => column % 10,
         };
         way as usize
@@ -190,6 +192,11 @@ mod tests {
             assert!(quad::has_room(one * 127) && !quad::has_room(one * 128));
         }
         assert_eq!(quad::spread(Key::new(7, column::HELD_BY), 1), None);
+    }
+
+    #[test]
+    fn no_counter_takes_the_way_of_the_pool() {
+        assert!((0..=column::HELD_BY + IDLE).all(|column| Key::new(7, column).way() < POOL_WAY));
     }
 
     #[test]

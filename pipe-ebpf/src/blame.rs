@@ -35,8 +35,7 @@ pub struct Stay<'a> {
 }
 
 impl Stay<'_> {
-    /// Counts its causes cheaply: all of it goes to whoever held the CPU at one random instant,
-    /// which is right on average.
+    /// Counts its causes cheaply: if the CPU had several holders, one is drawn.
     #[inline(always)]
     pub fn count(&self) {
         let Self {
@@ -50,16 +49,11 @@ impl Stay<'_> {
             cold_path();
             return self.count_split(false);
         }
-        let holder = if from >= cpu.held_since.get() {
-            cpu.holder()
-        } else {
-            pipe_holder_at(cpu.index, from + random_below(to - from, to))
-        };
-        counters::add(
-            cpu,
-            Key::new(cell.slot(), column::HELD_BY + holder),
-            to - from,
-        );
+        if from < cpu.held_since.get() {
+            return counters::add_to_pool(cpu, cell.slot(), from, to);
+        }
+        let key = Key::new(cell.slot(), column::HELD_BY + cpu.holder());
+        counters::add(cpu, key, to - from);
     }
 
     #[inline(always)]

@@ -56,7 +56,7 @@ fn blame_follows_the_time_held() {
     assert!(row.blame(&elsewhere) < 0.01 * row.number("wait.by_cause.neighbor"));
 }
 
-/// A wait that is not an event is blamed on one random instant of it.
+/// Waits that are not events are pooled, and blamed on one random instant of the pool.
 #[test]
 fn blame_for_short_waits_is_right_on_average() {
     let stage = stage();

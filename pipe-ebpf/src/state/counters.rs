@@ -3,14 +3,18 @@
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use pipe_common::counter::{
-    self, CULPRIT_WAYS, IDLE, Key, LINES, READINGS_PER_ADDITION, Row, SLOT_MASK, SPARES, Slot,
-    Table, WAYS, column, quad,
+    self, CULPRIT_WAYS, IDLE, Key, LINES, POOL_WAY, READINGS_PER_ADDITION, Row, SLOT_MASK, SPARES,
+    Slot, Table, WAYS, column, quad,
 };
 
 use pipe_common::word::Word;
 
 use super::cpu::Cpu;
+use super::history::pipe_holder_at;
 use super::{array, done, opaque, random_below, wrapped};
+
+/// A pool is closed at this size, so any waiting that does harm rests on many draws a second.
+const POOL_TIME: u64 = 1_000_000;
 
 #[map]
 static ROWS: Array<Row> = array(1);
@@ -21,9 +25,13 @@ fn table(cpu: Cpu) -> &'static Table {
 }
 
 #[inline(always)]
+fn line(cpu: Cpu, slot: Slot) -> &'static [Word<u64>; WAYS] {
+    &table(cpu).lines[wrapped::<LINES>(slot.into())]
+}
+
+#[inline(always)]
 fn entry(cpu: Cpu, key: Key) -> &'static Word<u64> {
-    let line = &table(cpu).lines[wrapped::<LINES>(key.slot().into())];
-    &line[wrapped::<WAYS>(key.way() as u64)]
+    &line(cpu, key.slot())[wrapped::<WAYS>(key.way() as u64)]
 }
 
 #[inline(always)]
@@ -50,6 +58,29 @@ pub fn add_wait(cpu: Cpu, slot: Slot, bucket: u32) {
     } else if let Some(fresh) = counter::added(0, key, one) {
         entry.set(fresh);
         pipe_count_aside(cpu.index, resident);
+    }
+}
+
+/// Adds a wait to its cgroup's pool, all of which goes to the holder at one random instant in it.
+/// That is right on average, and most waits need no search for a holder and push out no counter.
+#[inline(always)]
+pub fn add_to_pool(cpu: Cpu, slot: Slot, from: u64, to: u64) {
+    let entry = &line(cpu, slot)[POOL_WAY];
+    let (time, resident) = (to - from, entry.get());
+    let (mut key, mut pooled) = counter::unpack(resident);
+    if key.slot() != slot || pooled + time > POOL_TIME {
+        pipe_count_aside(cpu.index, resident);
+        pooled = 0;
+    }
+    let instant = random_below(pooled + time, to);
+    if instant < time {
+        let holder = pipe_holder_at(cpu.index, from + instant);
+        key = Key::new(slot, column::HELD_BY + holder);
+    }
+    let sum = counter::added(0, key, pooled + time);
+    entry.set(sum.unwrap_or(0));
+    if sum.is_none() {
+        pipe_count_in_row(cpu.index, key.0, time);
     }
 }
 
