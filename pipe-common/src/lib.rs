@@ -11,6 +11,7 @@
 pub mod bucket;
 pub mod config;
 pub mod counter;
+pub mod draw;
 pub mod event;
 pub mod slice;
 pub mod state;

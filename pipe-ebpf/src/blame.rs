@@ -5,6 +5,7 @@ use core::hint::cold_path;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use pipe_common::counter::{Key, Slot, column};
+use pipe_common::draw::random_below;
 use pipe_common::event::{HOLDERS, Share, Wait};
 
 use crate::kernel::Task;
@@ -12,7 +13,7 @@ use crate::state::cell::Cell;
 use crate::state::counters::{self, pipe_count};
 use crate::state::cpu::Cpu;
 use crate::state::history::{History, pipe_holder_at};
-use crate::state::{done, episodes, opaque, random_below, wrapped};
+use crate::state::{done, episodes, opaque, wrapped};
 
 /// A wait that spans more episodes is taken to have gone on as in the latest ones.
 const EPISODES: usize = 8;
@@ -235,7 +236,7 @@ extern "C" fn pipe_share(desk: u32, holder: Slot, time: u64) -> i32 {
     }
     let share = &mut wait.holders[wrapped::<HOLDERS>(holder.into())];
     let both = share.time() + time;
-    let takes_over = random_below(both, wait.end ^ both) < time;
+    let takes_over = random_below(both, wait.end) < time;
     *share = Share::new(if takes_over { holder } else { share.holder() }, both);
     done()
 }

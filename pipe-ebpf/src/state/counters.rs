@@ -6,12 +6,12 @@ use pipe_common::counter::{
     self, CULPRIT_WAYS, IDLE, Key, LINES, POOL_WAY, READINGS_PER_ADDITION, Row, SLOT_MASK, SPARES,
     Slot, Table, WAYS, column, quad,
 };
-
+use pipe_common::draw::random_below;
 use pipe_common::word::Word;
 
 use super::cpu::Cpu;
 use super::history::pipe_holder_at;
-use super::{array, done, opaque, random_below, wrapped};
+use super::{array, done, opaque, wrapped};
 
 /// A pool is closed at this size, so any waiting that does harm rests on many draws a second.
 const POOL_TIME: u64 = 1_000_000;

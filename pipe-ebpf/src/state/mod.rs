@@ -34,15 +34,6 @@ pub fn opaque(mut value: u64) -> u64 {
     value
 }
 
-/// A number below `bound`, drawn from the noise in a clock's low bits.
-#[inline(always)]
-pub fn random_below(bound: u64, noise: u64) -> u64 {
-    const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
-    let mixed = noise.wrapping_mul(MIX);
-    let fraction = (mixed ^ (mixed >> 32)).wrapping_mul(MIX) >> 48;
-    bound.wrapping_mul(fraction) >> 16
-}
-
 /// The result of a global function that has none to give, which old verifiers do not allow. It is
 /// opaque, or the compiler would stop setting it.
 #[inline(always)]
