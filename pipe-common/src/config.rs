@@ -17,6 +17,8 @@ pub struct Config {
     pub event_threshold: u64,
     pub waits_per_second: u32,
     pub episodes_per_second: u32,
+    /// The table of threads has 2 to this power cache lines, of four entries each.
+    pub thread_line_bits: u64,
 }
 
 /// Byte offsets of kernel fields, each named after its structure and member.

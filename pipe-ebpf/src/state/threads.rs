@@ -9,13 +9,10 @@ use aya_ebpf::maps::{Array, LruHashMap};
 use pipe_common::word::Word;
 
 use super::array;
-use crate::kernel::Task;
-
-const INDEX_BITS: u32 = 17;
-const LINE_BITS: u32 = INDEX_BITS - 2;
+use crate::kernel::{Task, config};
 
 #[map]
-static THREADS: Array<Entry> = array(1 << INDEX_BITS);
+static THREADS: Array<Entry> = array(1);
 
 #[map]
 static DISPLACED: LruHashMap<u32, [u64; 2]> = LruHashMap::with_max_entries(4096, 0);
@@ -61,8 +58,9 @@ impl Thread {
     #[inline(always)]
     pub fn with_id(id: u32) -> Option<Self> {
         // Threads of one process have neighboring ids, and must not share a cache line.
-        let line = id & ((1 << LINE_BITS) - 1);
-        let entry = THREADS.get(line << 2 | (id >> LINE_BITS) & 3)?;
+        let line_bits = config!(thread_line_bits);
+        let line = id & ((1 << line_bits) - 1);
+        let entry = THREADS.get(line << 2 | (id >> line_bits) & 3)?;
         Some(Self { id, entry })
     }
 

@@ -35,7 +35,7 @@ impl Sizes {
     }
 
     /// The entries of each map that the loader sizes. aya rounds the ring up to what the kernel takes.
-    pub fn entries(&self) -> [(&'static str, u32); 9] {
+    pub fn entries(&self) -> [(&'static str, u32); 10] {
         let ring = match self.ring_buffer_bytes {
             Some(bytes) => bytes,
             None if self.event_threshold.is_zero() => LARGEST_RING,
@@ -47,6 +47,7 @@ impl Sizes {
             ("EPISODES", self.cpus),
             ("DESKS", self.cpus + 1),
             ("CELLS", self.cpus * self.cells_per_cpu()),
+            ("THREADS", 4 << self.thread_line_bits()),
             ("ROWS", self.slots()),
             ("CLAIMS", self.slots()),
             ("FREE_SLOTS", self.slots()),
@@ -73,7 +74,13 @@ impl Sizes {
                 .unwrap_or(u64::MAX),
             waits_per_second: capped(WAITS_PER_SECOND),
             episodes_per_second: capped(EPISODES_PER_SECOND),
+            thread_line_bits: self.thread_line_bits(),
         }
+    }
+
+    /// A small machine runs fewer threads, and the table would be a sixth of its maps.
+    fn thread_line_bits(&self) -> u64 {
+        if self.cpus <= 4 { 14 } else { 15 }
     }
 
     fn cells_per_cpu(&self) -> u32 {
