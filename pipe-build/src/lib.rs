@@ -14,7 +14,7 @@ const GLOBAL_FUNCTIONS: &[&str] = &[
     "pipe_blame",
     "pipe_blame_exactly",
     "pipe_count",
-    "pipe_count_in_row",
+    "pipe_count_shared",
     "pipe_count_shares",
     "pipe_cross_slices",
     "pipe_extrapolate",
@@ -22,7 +22,7 @@ const GLOBAL_FUNCTIONS: &[&str] = &[
     "pipe_holder_at",
     "pipe_record_episode",
     "pipe_share",
-    "pipe_slot_of",
+    "pipe_cgroup_index",
     "pipe_split",
     "pipe_throttle_point",
 ];

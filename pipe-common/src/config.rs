@@ -11,7 +11,7 @@ pub const MISSING: u16 = u16::MAX;
 pub struct Config {
     pub layout: Layout,
     /// A power of two.
-    pub cells_per_cpu: u32,
+    pub queues_per_cpu: u32,
     /// Possible CPUs.
     pub cpus: u32,
     pub event_threshold: u64,

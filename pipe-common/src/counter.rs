@@ -1,26 +1,26 @@
 //! Every figure is a counter of one cgroup, named by a [`Key`].
 //!
-//! A CPU adds to a private [`Table`], so the common path shares no cache line. A counter that finds
-//! no room there goes to its cgroup's [`Row`], with an atomic add.
+//! A CPU adds to a private [`PerCpuCounters`], so the common path shares no cache line. A counter that finds
+//! no room there goes to its cgroup's [`SharedCounters`], with an atomic add.
 
 use crate::word::Word;
 use crate::{bucket, slice};
 
-/// A cgroup's small number, which indexes rows. The agent recycles it after the cgroup is gone.
-pub type Slot = u32;
+/// A cgroup's small number, which indexes shared counters. The agent recycles it after the cgroup is gone.
+pub type CgroupIndex = u32;
 
-const SLOT_BITS: u32 = 14;
-pub const SLOT_MASK: u32 = (1 << SLOT_BITS) - 1;
+const INDEX_BITS: u32 = 14;
+pub const INDEX_MASK: u32 = (1 << INDEX_BITS) - 1;
 
-/// Shared by the cgroups that have no slot of their own.
-pub const OTHER: Slot = 0;
+/// Shared by the cgroups that have no index of their own.
+pub const OTHER: CgroupIndex = 0;
 
-/// Holds an idle CPU. Also one more than the highest slot.
-pub const IDLE: Slot = SLOT_MASK;
+/// Holds an idle CPU. Also one more than the highest index.
+pub const IDLE: CgroupIndex = INDEX_MASK;
 
 /// Which of a cgroup's counters. The first three are the starts of ranges.
 pub mod column {
-    use super::{SLOT_BITS, bucket, slice};
+    use super::{INDEX_BITS, bucket, slice};
 
     pub const WAITS: u32 = 0;
     pub const EPISODES: u32 = WAITS + bucket::COUNT as u32;
@@ -32,25 +32,25 @@ pub mod column {
     pub const END: u32 = UNSENT_EPISODE_TIME + 1;
 
     /// Plus a quarter of a bucket's number: a [`quad`](super::quad) of `WAITS`. Only lines hold these.
-    pub const WAIT_QUADS: u32 = 1 << (SLOT_BITS - 1);
+    pub const WAIT_QUADS: u32 = 1 << (INDEX_BITS - 1);
 
-    /// Plus a slot: time waited while that slot held the CPU.
-    pub const HELD_BY: u32 = 1 << SLOT_BITS;
+    /// Plus an index: time waited while that index held the CPU.
+    pub const HELD_BY: u32 = 1 << INDEX_BITS;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Key(pub u32);
 
 impl Key {
-    const COLUMN_BITS: u32 = SLOT_BITS + 1;
+    const COLUMN_BITS: u32 = INDEX_BITS + 1;
 
     #[inline(always)]
-    pub fn new(slot: Slot, column: u32) -> Self {
-        Self((slot << Self::COLUMN_BITS) | column)
+    pub fn new(cgroup_index: CgroupIndex, column: u32) -> Self {
+        Self((cgroup_index << Self::COLUMN_BITS) | column)
     }
 
     #[inline(always)]
-    pub fn slot(self) -> Slot {
+    pub fn cgroup_index(self) -> CgroupIndex {
         self.0 >> Self::COLUMN_BITS
     }
 
@@ -61,18 +61,18 @@ impl Key {
 }
 
 /// An entry of a CPU's table is a key above an amount, or 0.
-const AMOUNT_BITS: u32 = 64 - SLOT_BITS - Key::COLUMN_BITS;
+const AMOUNT_BITS: u32 = 64 - INDEX_BITS - Key::COLUMN_BITS;
 pub const LINES: usize = 512;
 pub const WAYS: usize = 16;
-/// No key has this way. It pools a cgroup's short waits that saw several holders.
-pub const POOL_WAY: usize = 15;
+/// No key has this way. It gathers a cgroup's short waits that saw several holders.
+pub const RESERVOIR_WAY: usize = 15;
 const SPARE_BITS: u32 = 11;
 pub const SPARES: usize = 1 << SPARE_BITS;
 
 /// One CPU's counters for one sample.
 #[repr(C, align(128))]
-pub struct Table {
-    /// By slot: the counters that a cgroup used last, in a pair of cache lines that the processor
+pub struct PerCpuCounters {
+    /// By index: the counters that a cgroup used last, in a pair of cache lines that the processor
     /// fetches together.
     pub lines: [[Word<u64>; WAYS]; LINES],
     /// By hash: the counters pushed out of their line. The first to come keeps its entry.
@@ -80,7 +80,7 @@ pub struct Table {
 }
 
 impl Key {
-    /// Its place in its slot's line: ten are for buckets, one for CPU time and four for holders.
+    /// Its place in its index's line: ten are for buckets, one for CPU time and four for holders.
     #[inline(always)]
     pub fn way(self) -> usize {
         let column = self.column();
@@ -116,12 +116,12 @@ pub fn unpack(entry: u64) -> (Key, u64) {
 /// The counts of four neighboring buckets in one amount, a byte each. A line's ten ways then hold
 /// waits whose lengths differ thirtyfold, and are seldom pushed out.
 pub mod quad {
-    use super::{Key, Slot, column};
+    use super::{CgroupIndex, Key, column};
 
     /// The key and the amount that count one wait.
     #[inline(always)]
-    pub fn one(slot: Slot, bucket: u32) -> (Key, u64) {
-        let key = Key::new(slot, column::WAIT_QUADS + bucket / 4);
+    pub fn one(cgroup_index: CgroupIndex, bucket: u32) -> (Key, u64) {
+        let key = Key::new(cgroup_index, column::WAIT_QUADS + bucket / 4);
         (key, 1 << (bucket % 4 * 8))
     }
 
@@ -136,7 +136,12 @@ pub mod quad {
     pub fn spread(key: Key, amount: u64) -> Option<[(Key, u64); 4]> {
         let column = key.column();
         let first = column::WAITS + column.wrapping_sub(column::WAIT_QUADS).wrapping_mul(4);
-        let count = |at: u32| (Key::new(key.slot(), first + at), amount >> (at * 8) & 0xff);
+        let count = |at: u32| {
+            (
+                Key::new(key.cgroup_index(), first + at),
+                amount >> (at * 8) & 0xff,
+            )
+        };
         (column::WAIT_QUADS..column::HELD_BY)
             .contains(&column)
             .then(|| [count(0), count(1), count(2), count(3)])
@@ -150,14 +155,14 @@ pub const READINGS_PER_ADDITION: u64 = 2;
 
 /// The counters of one cgroup that found no room in a CPU's table.
 #[repr(C, align(64))]
-pub struct Row {
-    /// An addition sets it, and the agent counts it down, so that rows at rest are not read.
+pub struct SharedCounters {
+    /// An addition sets it, and the agent counts it down, so that shared counters at rest are not read.
     pub readings_due: Word<u64>,
     pub waited_for_itself: Word<u64>,
     pub waited_for_wakeup: Word<u64>,
     /// The columns from `CPU_SLICES` on.
     pub times: [Word<u64>; (column::END - column::CPU_SLICES) as usize],
-    /// Neighbors share a way by `slot % CULPRIT_WAYS`. Its time is exact, and its name is drawn in
+    /// Neighbors share a way by `index % CULPRIT_WAYS`. Its time is exact, and its name is drawn in
     /// proportion to the time that each added, so blame stays unbiased however many there are.
     pub culprit_times: [Word<u64>; CULPRIT_WAYS],
     pub culprits: [Word<u16>; CULPRIT_WAYS],
@@ -196,7 +201,9 @@ mod tests {
 
     #[test]
     fn no_counter_takes_the_way_of_the_pool() {
-        assert!((0..=column::HELD_BY + IDLE).all(|column| Key::new(7, column).way() < POOL_WAY));
+        assert!(
+            (0..=column::HELD_BY + IDLE).all(|column| Key::new(7, column).way() < RESERVOIR_WAY)
+        );
     }
 
     #[test]

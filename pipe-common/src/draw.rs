@@ -20,10 +20,10 @@ mod tests {
         let times = [500_000, 100_000, 100_000, 300_000];
         let mut wins = [0_u64; 4];
         for clock in (1 << 40..).step_by(4_001).take(100_000) {
-            let (mut pooled, mut winner) = (0, 0);
+            let (mut gathered, mut winner) = (0, 0);
             for (index, time) in times.into_iter().enumerate() {
-                pooled += time;
-                if random_below(pooled, clock) < time {
+                gathered += time;
+                if random_below(gathered, clock) < time {
                     winner = index;
                 }
             }

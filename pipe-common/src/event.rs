@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::counter::Slot;
+use crate::counter::CgroupIndex;
 
 pub const HOLDERS: usize = 16;
 
@@ -15,27 +15,27 @@ pub struct Wait {
     pub duration: u64,
     pub throttled: u64,
     pub thread_id: u32,
-    pub slot: Slot,
+    pub cgroup_index: CgroupIndex,
     pub thread_name: [u8; 16],
     pub cpu: u32,
     pub holder_count: u32,
     pub holders: [Share; HOLDERS],
 }
 
-/// A slot, and how long it held the CPU.
+/// An index, and how long it held the CPU.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Share(u64);
 
 impl Share {
     #[inline(always)]
-    pub fn new(holder: Slot, time: u64) -> Self {
+    pub fn new(holder: CgroupIndex, time: u64) -> Self {
         Self((time << 16) | u64::from(holder))
     }
 
     #[inline(always)]
-    pub fn holder(self) -> Slot {
-        Slot::from(self.0 as u16)
+    pub fn holder(self) -> CgroupIndex {
+        CgroupIndex::from(self.0 as u16)
     }
 
     #[inline(always)]
@@ -50,6 +50,6 @@ impl Share {
 pub struct Episode {
     pub start: u64,
     pub end: u64,
-    pub slot: Slot,
+    pub cgroup_index: CgroupIndex,
     pub cpu: u32,
 }

@@ -1,6 +1,6 @@
 //! The kernel's state, as far as the agent maps it into its own memory.
 
-use crate::counter::{Slot, Table};
+use crate::counter::{CgroupIndex, PerCpuCounters};
 use crate::word::Word;
 
 /// One CPU. The hooks touch it only under that CPU's run-queue lock, so they need no atomics.
@@ -10,7 +10,7 @@ pub struct Cpu {
     /// The agent advances this to start a sample. Its lowest bit chooses the table.
     pub generation: Word<u16>,
     pub seen_generation: Word<u16>,
-    /// The slot that runs now.
+    /// The index that runs now.
     pub holder: Word<u16>,
     pub slice_position: Word<u8>,
     /// 1 inside a hook, which may still be adding to the previous generation's table.
@@ -41,7 +41,7 @@ pub struct Cpu {
     /// By [`Loss`]. Never reset.
     pub losses: [Word<u32>; 4],
 
-    pub tables: [Table; 2],
+    pub counters: [PerCpuCounters; 2],
 }
 
 #[derive(Clone, Copy)]
@@ -52,44 +52,44 @@ pub enum Loss {
     ThreadState,
 }
 
-/// What the agent asks of a walk over all threads.
+/// What the agent asks of the task iterator.
 #[repr(C)]
-pub struct Walk {
+pub struct TaskIterRequest {
     /// 0 to set baselines; otherwise, list the waits still going on at this time.
     pub now: Word<u64>,
 }
 
 /// Cgroups with a higher number than this, among those that the CPU controller has at one time,
 /// are summed in `other`.
-pub const DIRECTORY_ENTRIES: u32 = 1 << 15;
+pub const CSS_IDS: u32 = 1 << 15;
 
-/// A cgroup's slot, at the index that the CPU controller gave the cgroup and will give again.
+/// A cgroup's index, at the index that the CPU controller gave the cgroup and will give again.
 #[repr(C)]
-pub struct Listing {
-    pub tenant: Word<u64>,
+pub struct CssRecord {
+    pub assignment: Word<u64>,
     pub cgroup_id: Word<u64>,
 }
 
-/// A cgroup's serial number, which tells it from others at the same index, and its slot.
+/// A cgroup's serial number, which tells it from others at the same index, and its index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Tenant(pub u64);
+pub struct Assignment(pub u64);
 
-impl Tenant {
-    const LISTED: u64 = 1 << 16;
+impl Assignment {
+    const ASSIGNED: u64 = 1 << 16;
 
     #[inline(always)]
-    pub fn new(serial: u32, slot: Slot) -> Self {
-        Self((u64::from(serial) << 32) | Self::LISTED | u64::from(slot))
+    pub fn new(serial: u32, cgroup_index: CgroupIndex) -> Self {
+        Self((u64::from(serial) << 32) | Self::ASSIGNED | u64::from(cgroup_index))
     }
 
     #[inline(always)]
-    pub fn slot(self) -> Slot {
-        Slot::from(self.0 as u16)
+    pub fn cgroup_index(self) -> CgroupIndex {
+        CgroupIndex::from(self.0 as u16)
     }
 
     #[inline(always)]
-    pub fn with_slot(self, slot: Slot) -> Self {
-        Self::new((self.0 >> 32) as u32, slot)
+    pub fn with_index(self, cgroup_index: CgroupIndex) -> Self {
+        Self::new((self.0 >> 32) as u32, cgroup_index)
     }
 
     #[inline(always)]
@@ -98,10 +98,10 @@ impl Tenant {
     }
 }
 
-/// Who took a slot. The one at `OTHER` only counts, in `cgroup_id`, those that found none free.
+/// Who took an index. The one at `OTHER` only counts, in `cgroup_id`, those that found none free.
 #[repr(C)]
-pub struct Claim {
-    /// 0 while the slot is free. Written last.
+pub struct IndexOwner {
+    /// 0 while the index is free. Written last.
     pub cgroup_id: Word<u64>,
-    pub listing: Word<u64>,
+    pub css_id: Word<u64>,
 }

@@ -4,15 +4,15 @@ use core::hint::cold_path;
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
-use pipe_common::counter::{Key, Slot, column};
+use pipe_common::counter::{CgroupIndex, Key, column};
 use pipe_common::draw::random_below;
 use pipe_common::event::{HOLDERS, Share, Wait};
 
 use crate::kernel::Task;
-use crate::state::cell::Cell;
 use crate::state::counters::{self, pipe_count};
 use crate::state::cpu::Cpu;
 use crate::state::history::{History, pipe_holder_at};
+use crate::state::queue_state::QueueState;
 use crate::state::{done, episodes, opaque, wrapped};
 
 /// A wait that spans more episodes is taken to have gone on as in the latest ones.
@@ -22,38 +22,38 @@ const EPISODES: usize = 8;
 const EXACT_CHANGES: u64 = 64;
 const DRAWS: u64 = 16;
 
-/// Room to work in, as the stack is small: one for each CPU and one for the walk over all threads.
+/// Room to work in, as the stack is small: one for each CPU and one for the task iterator.
 #[map]
-static DESKS: Array<Wait> = Array::with_max_entries(1, 0);
+static SCRATCH: Array<Wait> = Array::with_max_entries(1, 0);
 
 /// The part of a wait that passed on one CPU.
-pub struct Stay<'a> {
+pub struct WaitSegment<'a> {
     pub cpu: Cpu,
     pub task: Task,
-    pub cell: &'a Cell,
+    pub state: &'a QueueState,
     pub from: u64,
     pub to: u64,
 }
 
-impl Stay<'_> {
+impl WaitSegment<'_> {
     /// Counts its causes cheaply: if the CPU had several holders, one is drawn.
     #[inline(always)]
     pub fn count(&self) {
         let Self {
             cpu,
-            cell,
+            state,
             from,
             to,
             ..
         } = *self;
-        if cell.was_throttled_after(from) {
+        if state.was_throttled_after(from) {
             cold_path();
             return self.count_split(false);
         }
         if from < cpu.held_since.get() {
-            return counters::add_to_pool(cpu, cell.slot(), from, to);
+            return counters::add_to_pool(cpu, state.cgroup_index(), from, to);
         }
-        let key = Key::new(cell.slot(), column::HELD_BY + cpu.holder());
+        let key = Key::new(state.cgroup_index(), column::HELD_BY + cpu.holder());
         counters::add(cpu, key, to - from);
     }
 
@@ -73,9 +73,9 @@ impl Stay<'_> {
     }
 
     #[inline(always)]
-    pub fn describe(&self, desk: u32, duration: u64) -> Option<&'static Wait> {
-        self.split(desk, true)?;
-        let wait = at_desk(desk)?;
+    pub fn describe(&self, scratch: u32, duration: u64) -> Option<&'static Wait> {
+        self.split(scratch, true)?;
+        let wait = scratch_at(scratch)?;
         wait.duration = duration;
         wait.thread_id = self.task.id();
         wait.thread_name = self.task.name();
@@ -83,66 +83,84 @@ impl Stay<'_> {
     }
 
     #[inline(always)]
-    fn split(&self, desk: u32, closely: bool) -> Option<()> {
+    fn split(&self, scratch: u32, closely: bool) -> Option<()> {
         let Self {
             cpu,
-            cell,
+            state,
             from,
             to,
             ..
         } = *self;
         let (mut newest_episode, mut unthrottled_to) = (0, to);
         if !self.task.is_real_time() {
-            newest_episode = cell.newest_episode.get();
-            if cell.is_open() {
-                unthrottled_to = cell.since.get().max(from).min(to);
+            newest_episode = state.newest_episode.get();
+            if state.is_open() {
+                unthrottled_to = state.since.get().max(from).min(to);
             }
         }
-        let wait = at_desk(desk)?;
+        let wait = scratch_at(scratch)?;
         wait.end = to;
         wait.throttled = to - unthrottled_to;
-        wait.slot = cell.slot();
+        wait.cgroup_index = state.cgroup_index();
         wait.cpu = cpu.index;
         wait.holder_count = 0;
-        pipe_split(desk, from, unthrottled_to, newest_episode, closely.into());
+        pipe_split(
+            scratch,
+            from,
+            unthrottled_to,
+            newest_episode,
+            closely.into(),
+        );
         Some(())
     }
 }
 
-/// The result must not be used again after a call that takes the same desk.
+/// The result must not be used again after a call that takes the same scratch.
 #[inline(always)]
-fn at_desk(desk: u32) -> Option<&'static mut Wait> {
-    // SAFETY: a CPU's desk is used only under its run-queue lock, and one walk runs at a time.
-    DESKS.get_ptr_mut(desk).map(|wait| unsafe { &mut *wait })
+fn scratch_at(scratch: u32) -> Option<&'static mut Wait> {
+    // SAFETY: a CPU's scratch is used only under its run-queue lock, and one walk runs at a time.
+    SCRATCH
+        .get_ptr_mut(scratch)
+        .map(|wait| unsafe { &mut *wait })
 }
 
 /// Follows the chain of episodes back from `to`, and blames the stretches between them.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn pipe_split(desk: u32, from: u64, mut to: u64, mut episode: u32, closely: u32) -> i32 {
-    let Some(cpu) = at_desk(desk).map(|wait| wait.cpu) else {
+extern "C" fn pipe_split(
+    scratch: u32,
+    from: u64,
+    mut to: u64,
+    mut episode: u32,
+    closely: u32,
+) -> i32 {
+    let Some(cpu) = scratch_at(scratch).map(|wait| wait.cpu) else {
         return 0;
     };
     for _ in 0..EPISODES {
         let Some(logged) = episodes::logged(cpu, episode).filter(|it| it.end.get() > from) else {
-            return pipe_blame(desk, from, to, closely);
+            return pipe_blame(scratch, from, to, closely);
         };
         let end = logged.end.get().min(to);
         let start = logged.start.get().max(from).min(end);
         episode = logged.previous.get();
-        pipe_blame(desk, end, to, closely);
-        let Some(wait) = at_desk(desk) else { return 0 };
+        pipe_blame(scratch, end, to, closely);
+        let Some(wait) = scratch_at(scratch) else {
+            return 0;
+        };
         wait.throttled += end - start;
         to = start;
     }
-    pipe_extrapolate(desk, from, to)
+    pipe_extrapolate(scratch, from, to)
 }
 
 /// Stretches the shares found for the time after `known_from` over the whole wait.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn pipe_extrapolate(desk: u32, from: u64, known_from: u64) -> i32 {
-    let Some(wait) = at_desk(desk) else { return 0 };
+extern "C" fn pipe_extrapolate(scratch: u32, from: u64, known_from: u64) -> i32 {
+    let Some(wait) = scratch_at(scratch) else {
+        return 0;
+    };
     let whole = wait.end - from;
     let factor = (whole << 10) / ((wait.end - known_from) | 1);
     let mut held = 0;
@@ -157,28 +175,28 @@ extern "C" fn pipe_extrapolate(desk: u32, from: u64, known_from: u64) -> i32 {
 /// Shares out a stretch without throttling among those who held the CPU.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn pipe_blame(desk: u32, from: u64, to: u64, closely: u32) -> i32 {
-    let Some(state) = at_desk(desk).and_then(|wait| Cpu::get(wait.cpu)) else {
+extern "C" fn pipe_blame(scratch: u32, from: u64, to: u64, closely: u32) -> i32 {
+    let Some(state) = scratch_at(scratch).and_then(|wait| Cpu::get(wait.cpu)) else {
         return 0;
     };
     if to <= from {
         return 0;
     }
     if from >= state.held_since.get() {
-        return pipe_share(desk, state.holder(), to - from);
+        return pipe_share(scratch, state.holder(), to - from);
     }
     let cpu = state.index;
     if closely == 0 {
         let holder = pipe_holder_at(cpu, from + random_below(to - from, to));
-        return pipe_share(desk, holder, to - from);
+        return pipe_share(scratch, holder, to - from);
     }
-    if pipe_blame_exactly(desk, cpu, from, to) == 0 {
+    if pipe_blame_exactly(scratch, cpu, from, to) == 0 {
         let length = (to - from) / DRAWS;
         for draw in 0..DRAWS {
             let start = from + draw * length;
             let holder = pipe_holder_at(cpu, start + random_below(length, start));
             pipe_share(
-                desk,
+                scratch,
                 holder,
                 if draw == DRAWS - 1 {
                     to - start
@@ -194,7 +212,7 @@ extern "C" fn pipe_blame(desk: u32, from: u64, to: u64, closely: u32) -> i32 {
 /// Returns 0, having done nothing, if the history does not reach back to `from` within a short walk.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn pipe_blame_exactly(desk: u32, cpu: u32, from: u64, mut to: u64) -> i32 {
+extern "C" fn pipe_blame_exactly(scratch: u32, cpu: u32, from: u64, mut to: u64) -> i32 {
     let Some(history) = Cpu::get(cpu).and_then(History::of) else {
         return 0;
     };
@@ -207,10 +225,10 @@ extern "C" fn pipe_blame_exactly(desk: u32, cpu: u32, from: u64, mut to: u64) ->
         let change = history.back(first + step);
         let held = change.age_at(to) as u64;
         if held >= to - from {
-            pipe_share(desk, change.holder(), to - from);
+            pipe_share(scratch, change.holder(), to - from);
             break;
         }
-        pipe_share(desk, change.holder(), held);
+        pipe_share(scratch, change.holder(), held);
         to = opaque(to - held);
     }
     1
@@ -220,8 +238,10 @@ extern "C" fn pipe_blame_exactly(desk: u32, cpu: u32, from: u64, mut to: u64) ->
 /// proportion to their times.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn pipe_share(desk: u32, holder: Slot, time: u64) -> i32 {
-    let Some(wait) = at_desk(desk) else { return 0 };
+extern "C" fn pipe_share(scratch: u32, holder: CgroupIndex, time: u64) -> i32 {
+    let Some(wait) = scratch_at(scratch) else {
+        return 0;
+    };
     for index in 0..HOLDERS {
         let share = &mut wait.holders[index];
         if index as u32 == wait.holder_count {
@@ -241,20 +261,22 @@ extern "C" fn pipe_share(desk: u32, holder: Slot, time: u64) -> i32 {
     done()
 }
 
-/// Adds the wait at a CPU's desk to the counters.
+/// Adds the wait at a CPU's scratch to the counters.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn pipe_count_shares(cpu: u32) -> i32 {
-    let Some(wait) = at_desk(cpu) else { return 0 };
+    let Some(wait) = scratch_at(cpu) else {
+        return 0;
+    };
     pipe_count(
         cpu,
-        Key::new(wait.slot, column::WAITED_THROTTLED).0,
+        Key::new(wait.cgroup_index, column::WAITED_THROTTLED).0,
         wait.throttled,
     );
     for share in wait.holders.iter().take(wait.holder_count as usize) {
         pipe_count(
             cpu,
-            Key::new(wait.slot, column::HELD_BY + share.holder()).0,
+            Key::new(wait.cgroup_index, column::HELD_BY + share.holder()).0,
             share.time(),
         );
     }

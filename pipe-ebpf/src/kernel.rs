@@ -258,7 +258,7 @@ impl<A: Access> Group<A> {
 
     /// The lowest number that was free when it was made; 0 for every autogroup.
     #[inline(always)]
-    pub fn index(self) -> u32 {
+    pub fn css_id(self) -> u32 {
         field!(self.tg_css_id)
     }
 

@@ -4,10 +4,10 @@ use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use pipe_common::state::Loss;
 
-use crate::blame::Stay;
+use crate::blame::WaitSegment;
 use crate::kernel::Task;
-use crate::state::cell::Cell;
 use crate::state::cpu::Cpu;
+use crate::state::queue_state::QueueState;
 use crate::state::threads::Thread;
 use crate::state::{episodes, events};
 
@@ -35,20 +35,20 @@ fn pipe_migrate(context: BtfTracePointContext) -> i32 {
         let waited = waited.min(now.saturating_sub(cpu.origin.get()));
         thread.migrates(task, earlier.settled + waited);
 
-        let cell = Cell::of(cpu, queue.group())?;
-        episodes::observe(cpu, cell, queue, now, waited);
-        let stay = Stay {
+        let state = QueueState::of(cpu, queue.group())?;
+        episodes::observe(cpu, state, queue, now, waited);
+        let segment = WaitSegment {
             cpu,
             task,
-            cell,
+            state,
             from: now - waited,
             to: now,
         };
-        // Long stays are few, so one draw for each would not average out.
+        // Long segments are few, so one draw for each would not average out.
         if events::has_time_for(cpu, waited) {
-            stay.count_split(true);
+            segment.count_split(true);
         } else {
-            stay.count();
+            segment.count();
         }
         Some(())
     });

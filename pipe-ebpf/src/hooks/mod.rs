@@ -2,5 +2,5 @@
 
 mod migrate;
 mod switch;
+mod task_iter;
 mod throttle;
-mod walk;

@@ -6,14 +6,14 @@ use aya_ebpf::helpers::bpf_get_smp_processor_id;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use pipe_common::bucket;
-use pipe_common::counter::{IDLE, Slot};
+use pipe_common::counter::{CgroupIndex, IDLE};
 use pipe_common::state::Loss;
 
-use crate::blame::Stay;
+use crate::blame::WaitSegment;
 use crate::kernel::{Queue, RunQueue, Task};
-use crate::state::cell::Cell;
 use crate::state::cpu::Cpu;
 use crate::state::history::History;
+use crate::state::queue_state::QueueState;
 use crate::state::threads::Thread;
 use crate::state::{counters, episodes, events};
 
@@ -52,7 +52,7 @@ fn leave(cpu: Cpu, task: Task, run_queue: RunQueue, now: u64) -> Option<()> {
 
     if episodes::is_stopped(queue, now) {
         cold_path();
-        episodes::observe(cpu, Cell::of(cpu, queue.group())?, queue, now, 0);
+        episodes::observe(cpu, QueueState::of(cpu, queue.group())?, queue, now, 0);
     }
     if task.is_dead() {
         cold_path();
@@ -68,7 +68,7 @@ fn leave(cpu: Cpu, task: Task, run_queue: RunQueue, now: u64) -> Option<()> {
 pub fn identify_holder(cpu: Cpu, task: Task, run_queue: RunQueue) -> Option<()> {
     let holder = match task.id() {
         0 => IDLE,
-        _ => Cell::of(cpu, task.queue().group())?.slot(),
+        _ => QueueState::of(cpu, task.queue().group())?.cgroup_index(),
     };
     if cpu.clock.get() != 0 {
         return History::change_holder(cpu, holder, cpu.clock.get());
@@ -85,10 +85,10 @@ pub fn identify_holder(cpu: Cpu, task: Task, run_queue: RunQueue) -> Option<()> 
     Some(())
 }
 
-/// Counts the wait that ends, and returns the thread's slot.
+/// Counts the wait that ends, and returns the thread's index.
 #[inline(always)]
-fn arrive(cpu: Cpu, task: Task, id: u32, queue: Queue, now: u64) -> Option<Slot> {
-    let cell = Cell::of(cpu, queue.group())?;
+fn arrive(cpu: Cpu, task: Task, id: u32, queue: Queue, now: u64) -> Option<CgroupIndex> {
+    let state = QueueState::of(cpu, queue.group())?;
     let thread = Thread::with_id(id)?;
 
     // The tracepoint fires before the kernel adds this wait to `run_delay`.
@@ -113,37 +113,37 @@ fn arrive(cpu: Cpu, task: Task, id: u32, queue: Queue, now: u64) -> Option<Slot>
     thread.runs(run_delay.wrapping_add(on_this_cpu));
     let from = from.max(cpu.origin.get()).min(now);
 
-    if episodes::is_news(cell, queue) {
+    if episodes::is_news(state, queue) {
         cold_path();
-        episodes::observe(cpu, cell, queue, now, now - from);
+        episodes::observe(cpu, state, queue, now, now - from);
     }
     // A thread preempted on its way to sleep has no clock, and the kernel counts no wait either.
     if queued_at != 0 {
         end_wait(
-            &Stay {
+            &WaitSegment {
                 cpu,
                 task,
-                cell,
+                state,
                 from,
                 to: now,
             },
             now - from + elsewhere,
         );
     }
-    Some(cell.slot())
+    Some(state.cgroup_index())
 }
 
 #[inline(always)]
-fn end_wait(stay: &Stay, duration: u64) {
-    if !events::admits_wait(stay.cpu, duration) {
-        stay.count();
-    } else if stay
+fn end_wait(segment: &WaitSegment, duration: u64) {
+    if !events::admits_wait(segment.cpu, duration) {
+        segment.count();
+    } else if segment
         .count_closely(duration)
-        .is_some_and(|wait| events::send_wait(stay.cpu, wait))
+        .is_some_and(|wait| events::send_wait(segment.cpu, wait))
     {
         return;
     }
-    count_in_bucket(stay, duration);
+    count_in_bucket(segment, duration);
 }
 
 /// A kernel may skip a tracing program. If it skipped the switch to this thread, the thread's own
@@ -166,22 +166,22 @@ fn replay_missed_switch(cpu: Cpu, task: Task, run_queue: RunQueue) -> Option<()>
         earlier.unsettled
     };
     let from = to.saturating_sub(waited).max(cpu.origin.get()).min(to);
-    let cell = Cell::of(cpu, queue.group())?;
-    episodes::observe(cpu, cell, queue, to, to - from);
-    let stay = Stay {
+    let state = QueueState::of(cpu, queue.group())?;
+    episodes::observe(cpu, state, queue, to, to - from);
+    let segment = WaitSegment {
         cpu,
         task,
-        cell,
+        state,
         from,
         to,
     };
-    stay.count();
-    count_in_bucket(&stay, to - from + earlier.settled);
+    segment.count();
+    count_in_bucket(&segment, to - from + earlier.settled);
     Some(())
 }
 
 #[inline(always)]
-fn count_in_bucket(stay: &Stay, duration: u64) {
+fn count_in_bucket(segment: &WaitSegment, duration: u64) {
     let bucket = bucket::of(duration) as u32;
-    counters::add_wait(stay.cpu, stay.cell.slot(), bucket);
+    counters::add_wait(segment.cpu, segment.state.cgroup_index(), bucket);
 }

@@ -9,8 +9,8 @@ use aya_ebpf::macros::{fentry, kprobe};
 use aya_ebpf::programs::{FEntryContext, ProbeContext};
 
 use crate::kernel::{Group, Probed, Queue, RunQueue};
-use crate::state::cell::{Cell, REPORTED};
 use crate::state::cpu::Cpu;
+use crate::state::queue_state::{QueueState, REPORTED};
 use crate::state::{done, episodes, opaque};
 
 #[fentry(function = "tg_throttle_down")]
@@ -55,16 +55,16 @@ extern "C" fn pipe_throttle_point(group: u64, run_queue: u64, throttle_count: u3
     // stopped has an episode. `sched_switch` sees those of a parent's.
     if queue.throttle_count() == throttle_count && !group.has_children() {
         Cpu::locked(run_queue.cpu(), |cpu| {
-            let cell = Cell::of(cpu, group)?;
+            let state = QueueState::of(cpu, group)?;
             let now = run_queue.clock();
-            let saw_start = cell.is_open() || Queue::<Probed>::has_episode_clock();
+            let saw_start = state.is_open() || Queue::<Probed>::has_episode_clock();
             if throttle_count == 0 || saw_start {
-                episodes::observe(cpu, cell, queue, now, 0);
+                episodes::observe(cpu, state, queue, now, 0);
             }
             if throttle_count == 0 {
-                episodes::open(cell, now);
+                episodes::open(state, now);
             } else if saw_start {
-                end(cpu, cell, queue, now);
+                end(cpu, state, queue, now);
             }
             Some(())
         });
@@ -73,18 +73,19 @@ extern "C" fn pipe_throttle_point(group: u64, run_queue: u64, throttle_count: u3
 }
 
 #[inline(always)]
-fn end(cpu: Cpu, cell: &Cell, queue: Queue<Probed>, now: u64) {
-    let start = cell.since.get().min(now);
+fn end(cpu: Cpu, state: &QueueState, queue: Queue<Probed>, now: u64) {
+    let start = state.since.get().min(now);
     let stopped = episodes::is_stopped(queue, start);
     if stopped {
-        episodes::record(cpu, cell, start, now);
+        episodes::record(cpu, state, start, now);
     }
     // The kernel is about to add this episode to the queue's throttled time.
     if !Queue::<Probed>::has_episode_clock() {
-        cell.flags.set(REPORTED);
+        state.flags.set(REPORTED);
     } else if stopped {
-        cell.throttled_time
-            .set(cell.throttled_time.get() + (now - start));
-        cell.flags.set(0);
+        state
+            .throttled_time
+            .set(state.throttled_time.get() + (now - start));
+        state.flags.set(0);
     }
 }

@@ -5,7 +5,7 @@ use core::ops::Deref;
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
-use pipe_common::counter::{IDLE, Key, Slot, column};
+use pipe_common::counter::{CgroupIndex, IDLE, Key, column};
 use pipe_common::slice;
 use pipe_common::state::{self, Loss};
 
@@ -59,7 +59,7 @@ impl Cpu {
     }
 
     #[inline(always)]
-    pub fn holder(self) -> Slot {
+    pub fn holder(self) -> CgroupIndex {
         self.holder.get().into()
     }
 

@@ -3,24 +3,24 @@
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use pipe_common::bucket;
-use pipe_common::counter::{Key, Slot, column};
+use pipe_common::counter::{CgroupIndex, Key, column};
 use pipe_common::event::Episode;
 use pipe_common::word::Word;
 
-use super::cell::{Cell, OPEN, REPORTED, UNSEEN};
 use super::counters::pipe_count;
 use super::cpu::Cpu;
+use super::queue_state::{OPEN, QueueState, REPORTED, UNSEEN};
 use super::{array, events, wrapped};
 use crate::kernel::{Access, Queue};
 
 const ENTRIES: usize = 512;
 
 #[map]
-static EPISODES: Array<[Logged; ENTRIES]> = array(1);
+static EPISODES: Array<[LoggedEpisode; ENTRIES]> = array(1);
 
-/// The episodes of one cell form a chain, newest first.
+/// The episodes of one queue state form a chain, newest first.
 #[repr(C)]
-pub struct Logged {
+pub struct LoggedEpisode {
     pub start: Word<u64>,
     pub end: Word<u64>,
     number: Word<u32>,
@@ -29,16 +29,16 @@ pub struct Logged {
 
 /// An episode, unless it has been overwritten.
 #[inline(always)]
-pub fn logged(cpu: u32, number: u32) -> Option<&'static Logged> {
+pub fn logged(cpu: u32, number: u32) -> Option<&'static LoggedEpisode> {
     let entry = &EPISODES.get(cpu)?[wrapped::<ENTRIES>(number.into())];
     (number != 0 && entry.number.get() == number).then_some(entry)
 }
 
 /// Whether [`observe`] could find anything when a thread of this queue gets the CPU.
 #[inline(always)]
-pub fn is_news<A: Access>(cell: &Cell, queue: Queue<A>) -> bool {
-    let grown = queue.throttled_time() ^ cell.throttled_time.get();
-    grown | u64::from(cell.flags.get()) | queue.throttled_since() != 0
+pub fn is_news<A: Access>(state: &QueueState, queue: Queue<A>) -> bool {
+    let grown = queue.throttled_time() ^ state.throttled_time.get();
+    grown | u64::from(state.flags.get()) | queue.throttled_since() != 0
 }
 
 /// Whether an episode is going on that stops somebody, or that `cpu.stat` counts.
@@ -51,19 +51,19 @@ pub fn is_stopped<A: Access>(queue: Queue<A>, since: u64) -> bool {
     }
 }
 
-/// Brings a cell up to date with its queue. `waited` is how long a thread has been waiting in it.
+/// Brings a queue state up to date with its queue. `waited` is how long a thread has been waiting in it.
 ///
-/// All growth of the queue's throttled time becomes one episode, placed where the cell saw it begin
+/// All growth of the queue's throttled time becomes one episode, placed where the queue state saw it begin
 /// or else as late as it can have been.
 #[inline(always)]
-pub fn observe<A: Access>(cpu: Cpu, cell: &Cell, queue: Queue<A>, now: u64, waited: u64) {
-    let (flags, since) = (cell.flags.get(), cell.since.get());
+pub fn observe<A: Access>(cpu: Cpu, state: &QueueState, queue: Queue<A>, now: u64, waited: u64) {
+    let (flags, since) = (state.flags.get(), state.since.get());
     let was_open = flags & OPEN != 0;
     let exact = Queue::<A>::has_episode_clock();
 
     let total = queue.throttled_time();
-    let grown = total.saturating_sub(cell.throttled_time.get());
-    cell.throttled_time.set(total);
+    let grown = total.saturating_sub(state.throttled_time.get());
+    state.throttled_time.set(total);
     let length = if flags & REPORTED != 0 {
         0
     } else if flags & UNSEEN != 0 {
@@ -100,35 +100,35 @@ pub fn observe<A: Access>(cpu: Cpu, cell: &Cell, queue: Queue<A>, now: u64, wait
         } else {
             latest_start
         };
-        record(cpu, cell, start, start + length);
+        record(cpu, state, start, start + length);
     }
     if open_since == 0 {
-        cell.flags.set(0);
+        state.flags.set(0);
     } else {
-        open(cell, open_since);
+        open(state, open_since);
     }
 }
 
-/// Notes an episode that is going on, of which the cell may not know, without counting anything.
+/// Notes an episode that is going on, of which the queue state may not know, without counting anything.
 #[inline(always)]
-pub fn foresee(cell: &Cell, queue: Queue, waiting_since: u64) {
-    if !cell.is_open() && is_stopped(queue, waiting_since) {
-        open(cell, queue.throttled_since().max(waiting_since));
+pub fn foresee(state: &QueueState, queue: Queue, waiting_since: u64) {
+    if !state.is_open() && is_stopped(queue, waiting_since) {
+        open(state, queue.throttled_since().max(waiting_since));
     }
 }
 
 #[inline(always)]
-pub fn open(cell: &Cell, since: u64) {
-    cell.since.set(since);
-    cell.flags.set(OPEN);
+pub fn open(state: &QueueState, since: u64) {
+    state.since.set(since);
+    state.flags.set(OPEN);
 }
 
 #[inline(always)]
-pub fn record(cpu: Cpu, cell: &Cell, start: u64, end: u64) {
-    let previous = cell.newest_episode.get();
-    let number = pipe_record_episode(cpu.index, cell.slot(), start, end, previous);
-    cell.newest_episode.set(number);
-    cell.since.set(end);
+pub fn record(cpu: Cpu, state: &QueueState, start: u64, end: u64) {
+    let previous = state.newest_episode.get();
+    let number = pipe_record_episode(cpu.index, state.cgroup_index(), start, end, previous);
+    state.newest_episode.set(number);
+    state.since.set(end);
 }
 
 /// Counts an episode and returns its number in the log.
@@ -136,7 +136,7 @@ pub fn record(cpu: Cpu, cell: &Cell, start: u64, end: u64) {
 #[inline(never)]
 extern "C" fn pipe_record_episode(
     cpu: u32,
-    slot: Slot,
+    cgroup_index: CgroupIndex,
     start: u64,
     end: u64,
     previous: u32,
@@ -154,16 +154,20 @@ extern "C" fn pipe_record_episode(
         &Episode {
             start,
             end,
-            slot,
+            cgroup_index,
             cpu: cpu.index,
         },
     ) {
         let (lowest, highest) = (bucket::OF_EPISODES.start, bucket::OF_EPISODES.end - 1);
         let bucket = (bucket::of(end - start).clamp(lowest, highest) - lowest) as u32;
-        pipe_count(cpu.index, Key::new(slot, column::EPISODES + bucket).0, 1);
         pipe_count(
             cpu.index,
-            Key::new(slot, column::UNSENT_EPISODE_TIME).0,
+            Key::new(cgroup_index, column::EPISODES + bucket).0,
+            1,
+        );
+        pipe_count(
+            cpu.index,
+            Key::new(cgroup_index, column::UNSENT_EPISODE_TIME).0,
             end - start,
         );
     }

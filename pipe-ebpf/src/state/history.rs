@@ -2,7 +2,7 @@
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
-use pipe_common::counter::{OTHER, Slot};
+use pipe_common::counter::{CgroupIndex, OTHER};
 use pipe_common::word::Word;
 
 use super::cpu::Cpu;
@@ -16,14 +16,14 @@ const RECENT: u64 = 32;
 #[map]
 static HISTORIES: Array<[Word<u64>; ENTRIES]> = array(1);
 
-/// The low 48 bits of a time, above a slot.
+/// The low 48 bits of a time, above an index.
 #[derive(Clone, Copy)]
 pub struct Change(u64);
 
 impl Change {
     #[inline(always)]
-    pub fn holder(self) -> Slot {
-        Slot::from(self.0 as u16)
+    pub fn holder(self) -> CgroupIndex {
+        CgroupIndex::from(self.0 as u16)
     }
 
     /// Negative if it happened after `time`.
@@ -50,14 +50,14 @@ impl History {
 
     /// Starts the history of a CPU. Entries that were never written must not look like changes.
     #[inline(always)]
-    pub fn begin(cpu: Cpu, holder: Slot, since: u64) {
+    pub fn begin(cpu: Cpu, holder: CgroupIndex, since: u64) {
         cpu.held_since.set(since);
         pipe_fill_history(cpu.index, since << 16 | u64::from(holder));
         cpu.holder.set(holder as u16);
     }
 
     #[inline(always)]
-    pub fn change_holder(cpu: Cpu, holder: Slot, since: u64) -> Option<()> {
+    pub fn change_holder(cpu: Cpu, holder: CgroupIndex, since: u64) -> Option<()> {
         let head = cpu.history_head.get() + 1;
         let entry = &HISTORIES.get(cpu.index)?[wrapped::<ENTRIES>(head)];
         entry.set(since << 16 | u64::from(holder));
@@ -107,7 +107,7 @@ extern "C" fn pipe_fill_history(cpu: u32, change: u64) -> i32 {
 /// a long wait on a busy CPU is blamed on all who ran lately, not on the oldest entry.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn pipe_holder_at(cpu: u32, time: u64) -> Slot {
+pub extern "C" fn pipe_holder_at(cpu: u32, time: u64) -> CgroupIndex {
     let Some(cpu) = Cpu::get(cpu) else {
         return OTHER;
     };

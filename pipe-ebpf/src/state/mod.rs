@@ -1,12 +1,12 @@
 //! The maps, one file for each piece of state. All are preallocated, because the hooks run under
 //! the run-queue lock. The loader sizes those declared with one entry.
 
-pub mod cell;
 pub mod counters;
 pub mod cpu;
 pub mod episodes;
 pub mod events;
 pub mod history;
+pub mod queue_state;
 pub mod threads;
 
 use aya_ebpf::bindings::BPF_F_MMAPABLE;

@@ -12,7 +12,7 @@ use super::array;
 use crate::kernel::{Task, config};
 
 #[map]
-static THREADS: Array<Entry> = array(1);
+static THREADS: Array<ThreadRecord> = array(1);
 
 #[map]
 static DISPLACED: LruHashMap<u32, [u64; 2]> = LruHashMap::with_max_entries(4096, 0);
@@ -30,7 +30,7 @@ const NEWBORN: u64 = 1 << 62;
 const CLOCK_SKEW: u64 = 1_000_000;
 
 #[repr(C)]
-struct Entry {
+struct ThreadRecord {
     /// The thread's id above its `run_delay`: one word, so no CPU sees half of another's write.
     mark: Word<u64>,
     /// What it has waited on other CPUs, and flags.
@@ -40,7 +40,7 @@ struct Entry {
 #[derive(Clone, Copy)]
 pub struct Thread {
     id: u32,
-    entry: &'static Entry,
+    record: &'static ThreadRecord,
 }
 
 /// The part of the current wait that the thread's own clock does not show.
@@ -60,8 +60,8 @@ impl Thread {
         // Threads of one process have neighboring ids, and must not share a cache line.
         let line_bits = config!(thread_line_bits);
         let line = id & ((1 << line_bits) - 1);
-        let entry = THREADS.get(line << 2 | (id >> line_bits) & 3)?;
-        Some(Self { id, entry })
+        let record = THREADS.get(line << 2 | (id >> line_bits) & 3)?;
+        Some(Self { id, record })
     }
 
     #[inline(always)]
@@ -71,18 +71,18 @@ impl Thread {
 
     #[inline(always)]
     fn resident(self) -> u32 {
-        (self.entry.mark.get() >> DELAY_BITS) as u32
+        (self.record.mark.get() >> DELAY_BITS) as u32
     }
 
     /// Whether nothing has happened to it since it last ran.
     #[inline(always)]
     pub fn is_unchanged(self, run_delay: u64) -> bool {
-        (self.entry.mark.get() ^ self.mark(run_delay)) | self.entry.carried.get() == 0
+        (self.record.mark.get() ^ self.mark(run_delay)) | self.record.carried.get() == 0
     }
 
     #[inline(always)]
     pub fn was_migrated_asleep(self) -> bool {
-        self.resident() == self.id && self.entry.carried.get() & ASLEEP != 0
+        self.resident() == self.id && self.record.carried.get() & ASLEEP != 0
     }
 
     /// Takes over the entry. One of the methods that write it must follow.
@@ -100,7 +100,7 @@ impl Thread {
     /// An entry by which it would have waited for longer than `most` is another thread's.
     #[inline(always)]
     fn recall_within(self, task: Task, most: u64) -> Earlier {
-        let mut known = Some([self.entry.mark.get(), self.entry.carried.get()]);
+        let mut known = Some([self.record.mark.get(), self.record.carried.get()]);
         let resident = self.resident();
         if resident != self.id {
             if let Some(state) = known.filter(|_| resident != 0) {
@@ -138,16 +138,16 @@ impl Thread {
     /// It gets the CPU, and `run_delay` is what the kernel is about to make of it.
     #[inline(always)]
     pub fn runs(self, run_delay: u64) {
-        self.entry.mark.set(self.mark(run_delay));
-        self.entry.carried.set(0);
+        self.record.mark.set(self.mark(run_delay));
+        self.record.carried.set(0);
     }
 
     #[inline(always)]
     pub fn migrates(self, task: Task, settled: u64) {
         let asleep = if task.sleeps_on_queue() { ASLEEP } else { 0 };
         let newborn = if task.never_ran() { NEWBORN } else { 0 };
-        self.entry.mark.set(self.mark(task.run_delay()));
-        self.entry.carried.set(settled | asleep | newborn);
+        self.record.mark.set(self.mark(task.run_delay()));
+        self.record.carried.set(settled | asleep | newborn);
     }
 
     /// It was there before Pipe, and is seen for the first time.
@@ -164,7 +164,7 @@ impl Thread {
     #[inline(always)]
     pub fn exits(self) {
         if self.resident() == self.id {
-            self.entry.mark.set(0);
+            self.record.mark.set(0);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{Ordering, fence};
 
-use pipe_common::counter::{self, IDLE, Key, Slot, quad};
+use pipe_common::counter::{self, CgroupIndex, IDLE, Key, quad};
 use pipe_common::state::{self, Cpu};
 
 use super::shared::Shared;
@@ -18,7 +18,7 @@ const LOSSES: [(state::Loss, Loss); 4] = [
 /// A thread that had the CPU when a generation ended. The kernel has not counted this run yet.
 #[derive(Clone, Copy, Debug)]
 pub struct OpenRun {
-    pub slot: Slot,
+    pub cgroup_index: CgroupIndex,
     pub since: u64,
 }
 
@@ -35,7 +35,7 @@ impl Cpus {
             generation: 0,
             losses_seen: [0; LOSSES.len()],
         };
-        // In generation 0, a cell that was never written would look current.
+        // In generation 0, a queue state that was never written would look current.
         cpus.advance();
         cpus
     }
@@ -71,24 +71,24 @@ impl Cpus {
             }
             fence(Ordering::SeqCst);
             let mut run = OpenRun {
-                slot: cpu.holder.get().into(),
+                cgroup_index: cpu.holder.get().into(),
                 since: cpu.clock.get(),
             };
             fence(Ordering::SeqCst);
             if cpu.seen_generation.get() == self.generation {
-                run.slot = cpu.holder_at_generation.get() as Slot;
+                run.cgroup_index = cpu.holder_at_generation.get() as CgroupIndex;
                 run.since = cpu.clock_at_generation.get();
             }
             run
         });
-        runs.filter(|run| run.slot != IDLE && run.since != 0)
+        runs.filter(|run| run.cgroup_index != IDLE && run.since != 0)
             .collect()
     }
 
     /// Empties the tables of the previous generation. [`Self::settle`] must come first.
     pub fn drain(&self, mut add: impl FnMut(Key, u64)) {
         let retired = usize::from(!self.generation & 1);
-        let tables = self.cpus.iter().map(|cpu| &cpu.tables[retired]);
+        let tables = self.cpus.iter().map(|cpu| &cpu.counters[retired]);
         for word in tables.flat_map(|table| table.lines.as_flattened().iter().chain(&table.spares))
         {
             let entry = word.get();

@@ -1,17 +1,17 @@
-//! The ring buffer's events, gathered by slot until a sample is made of them.
+//! The ring buffer's events, gathered by index until a sample is made of them.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
 use aya::maps::{MapData, RingBuf};
-use pipe_common::counter::Slot;
+use pipe_common::counter::CgroupIndex;
 use pipe_common::event::{Episode, Wait};
 
 use crate::model::histogram::Histogram;
 
 #[derive(Default)]
-pub struct SlotEvents {
+pub struct CgroupEvents {
     pub waits: Histogram,
     pub longest_wait: Option<Wait>,
     pub episodes: Vec<Range<u64>>,
@@ -19,14 +19,14 @@ pub struct SlotEvents {
 
 pub struct Events {
     ring: RingBuf<MapData>,
-    by_slot: BTreeMap<Slot, SlotEvents>,
+    by_index: BTreeMap<CgroupIndex, CgroupEvents>,
 }
 
 impl Events {
     pub fn new(ring: RingBuf<MapData>) -> Self {
         Self {
             ring,
-            by_slot: BTreeMap::new(),
+            by_index: BTreeMap::new(),
         }
     }
 
@@ -38,7 +38,7 @@ impl Events {
 
         while let Some(record) = self.ring.next() {
             let end = if let Ok(wait) = bytemuck::try_from_bytes::<Wait>(&record) {
-                let events = self.by_slot.entry(wait.slot).or_default();
+                let events = self.by_index.entry(wait.cgroup_index).or_default();
                 events.waits.record(Duration::from_nanos(wait.duration));
                 if events
                     .longest_wait
@@ -50,7 +50,7 @@ impl Events {
                 wait.end
             } else {
                 let episode: &Episode = bytemuck::from_bytes(&record);
-                let events = self.by_slot.entry(episode.slot).or_default();
+                let events = self.by_index.entry(episode.cgroup_index).or_default();
                 events.episodes.push(episode.start..episode.end);
                 episode.end
             };
@@ -60,7 +60,7 @@ impl Events {
         }
     }
 
-    pub fn take(&mut self) -> BTreeMap<Slot, SlotEvents> {
-        std::mem::take(&mut self.by_slot)
+    pub fn take(&mut self) -> BTreeMap<CgroupIndex, CgroupEvents> {
+        std::mem::take(&mut self.by_index)
     }
 }

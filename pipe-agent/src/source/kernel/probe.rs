@@ -6,16 +6,16 @@ use std::time::{Duration, Instant};
 
 use aya::maps::RingBuf;
 use aya_log::EbpfLogger;
-use pipe_common::counter::{OTHER, Row, Slot};
+use pipe_common::counter::{CgroupIndex, OTHER, SharedCounters};
 use pipe_common::event::Wait;
-use pipe_common::state::Walk;
+use pipe_common::state::TaskIterRequest;
 
+use super::activity::ActivityBuilder;
 use super::cpus::Cpus;
 use super::events::Events;
-use super::ledger::Ledger;
+use super::indexes::CgroupIndexes;
 use super::shared::Shared;
 use super::slices::Slices;
-use super::slots::Slots;
 use super::wall::Wall;
 use super::{Error, Programs, Sizes, Types};
 use crate::model::identity::CgroupId;
@@ -27,15 +27,15 @@ const MOST_UNFINISHED_WAITS: usize = 256;
 
 /// Decides which cgroups are measured by themselves.
 pub trait Registry {
-    /// Learns of all cgroups that the kernel has seen, with a slot and without.
-    fn update(&mut self, slotted: &[CgroupId], unslotted: &[CgroupId]);
-    fn standing(&self, cgroup: CgroupId) -> Standing;
-    /// Whether a sample may name it. One that is leaving is still owed what its slot holds.
+    /// Learns of all cgroups that the kernel has seen, with an index and without.
+    fn update(&mut self, indexed: &[CgroupId], unindexed: &[CgroupId]);
+    fn admission(&self, cgroup: CgroupId) -> Admission;
+    /// Whether a sample may name it. One that is leaving is still owed what its index holds.
     fn is_described(&self, cgroup: CgroupId) -> bool;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum Admission {
     Admitted,
     PastLimit,
     Gone,
@@ -55,10 +55,10 @@ pub struct Probe {
     pub hooks: HookMode,
     programs: Programs,
     log: EbpfLogger<&'static dyn log::Log>,
-    walk: Shared<Walk>,
-    rows: Shared<Row>,
+    task_iter_request: Shared<TaskIterRequest>,
+    shared_counters: Shared<SharedCounters>,
     cpus: Cpus,
-    slots: Slots,
+    indexes: CgroupIndexes,
     events: Events,
     slices: Slices,
     walls: HashMap<CgroupId, Wall>,
@@ -70,10 +70,10 @@ impl Probe {
     pub fn attach(types: &Types, sizes: &Sizes, hooks: Option<HookMode>) -> Result<Self, Error> {
         let mut programs = Programs::load(types, sizes)?;
         let log = EbpfLogger::init(&mut programs.ebpf).map_err(Error::read)?;
-        let walk = Shared::new(programs.take_map("WALK"), 1)?;
-        let rows = Shared::new(programs.take_map("ROWS"), 1)?;
+        let task_iter_request = Shared::new(programs.take_map("TASK_ITER_REQUEST"), 1)?;
+        let shared_counters = Shared::new(programs.take_map("SHARED_COUNTERS"), 1)?;
         let cpus = Cpus::new(Shared::new(programs.take_map("CPUS"), sizes.cpus)?);
-        let slots = Slots::new(&mut programs, sizes.slots())?;
+        let indexes = CgroupIndexes::new(&mut programs, sizes.cgroup_indexes())?;
         let events =
             Events::new(RingBuf::try_from(programs.take_map("EVENTS")).map_err(Error::read)?);
 
@@ -84,10 +84,10 @@ impl Probe {
             hooks,
             programs,
             log,
-            walk,
-            rows,
+            task_iter_request,
+            shared_counters,
             cpus,
-            slots,
+            indexes,
             events,
             slices,
             walls,
@@ -97,7 +97,7 @@ impl Probe {
 
     /// Sets the baselines, and throws away what was counted until now. Returns when counting began.
     pub fn start(&mut self, registry: &mut impl Registry) -> Result<Instant, Error> {
-        self.programs.walk()?;
+        self.programs.iterate_tasks()?;
         // The first reading is slow, as the registry meets every cgroup; the second marks the start.
         self.discard(registry)?;
         let began_at = self.discard(registry)?;
@@ -131,102 +131,103 @@ impl Probe {
         } else {
             Vec::new()
         };
-        let mut unlisted = self.slots.unlisted();
+        let mut revoked = self.indexes.revoked();
 
         self.cpus.advance();
-        // A wait that ended after the walk saw it must not count twice.
+        // A wait that ended after the task iterator saw it must not count twice.
         self.events.read(self.cpus.clock(), |ended| {
             if ended.end >= now {
                 unfinished.retain(|wait| wait.thread_id != ended.thread_id);
             }
         });
         self.slices.credit(self.cpus.settle(), now);
-        unlisted.retain(|&slot| !self.slices.is_running(slot));
+        revoked.retain(|&index| !self.slices.is_running(index));
 
         let mut losses = self.cpus.take_losses();
-        losses.push((Loss::CgroupLimit, self.slots.take_overflows()));
+        losses.push((Loss::CgroupLimit, self.indexes.take_overflows()));
         let named = self.admit(registry);
-        let mut ledger = self.gather(&named)?;
+        let mut builder = self.gather(&named)?;
 
         let closed = self.slices.close(now, is_last);
         losses.push((Loss::CpuSlices, closed.lost));
-        let ends = |slot| is_last || unlisted.binary_search(&slot).is_ok();
-        self.slices.take(&closed, ends, |slot, times| {
-            ledger.add_cpu(slot, times, closed.count())
+        let ends = |index| is_last || revoked.binary_search(&index).is_ok();
+        self.slices.take(&closed, ends, |index, times| {
+            builder.add_cpu(index, times, closed.count())
         });
-        unlisted
+        revoked
             .into_iter()
-            .try_for_each(|slot| self.slots.release(slot))?;
+            .try_for_each(|index| self.indexes.release(index))?;
 
         self.log.flush();
         let duration = now.saturating_sub(std::mem::replace(&mut self.read_at, now));
         Ok(Reading {
             slices: closed.count() as u16,
-            worst_waits: ledger.worst_waits(now),
+            worst_waits: builder.worst_waits(now),
             unfinished_waits: unfinished
                 .iter()
-                .map(|wait| ledger.long_wait(wait, now))
+                .map(|wait| builder.long_wait(wait, now))
                 .collect(),
-            activity: ledger.close(&mut self.walls, duration),
+            activity: builder.close(&mut self.walls, duration),
             losses,
         })
     }
 
     fn unfinished_waits(&mut self, now: u64, all: bool) -> Result<Vec<Wait>, Error> {
-        self.walk[0].now.set(now);
-        let output = self.programs.walk()?;
+        self.task_iter_request[0].now.set(now);
+        let output = self.programs.iterate_tasks()?;
         let records = output.chunks_exact(size_of::<Wait>());
         let mut waits: Vec<Wait> = records.map(bytemuck::pod_read_unaligned).collect();
         waits.sort_unstable_by_key(|wait| Reverse(wait.duration));
-        let (mut rank, mut slots) = (0.., HashSet::new());
+        let (mut rank, mut indexes) = (0.., HashSet::new());
         waits.retain(|wait| {
-            slots.insert(wait.slot) | all | (rank.next() < Some(MOST_UNFINISHED_WAITS))
+            indexes.insert(wait.cgroup_index) | all | (rank.next() < Some(MOST_UNFINISHED_WAITS))
         });
         Ok(waits)
     }
 
-    /// Gives and takes slots as the registry says, and returns under which id each slot counts.
-    fn admit(&mut self, registry: &mut impl Registry) -> Vec<(Slot, CgroupId)> {
-        let mut claimed: Vec<_> = self.slots.claimed().collect();
-        let unslotted = self.slots.unslotted();
+    /// Gives and takes indexes as the registry says, and returns under which id each index counts.
+    fn admit(&mut self, registry: &mut impl Registry) -> Vec<(CgroupIndex, CgroupId)> {
+        let mut owned: Vec<_> = self.indexes.owned().collect();
+        let unindexed = self.indexes.unindexed();
         registry.update(
-            &claimed
-                .iter()
-                .map(|&(_, cgroup)| cgroup)
-                .collect::<Vec<_>>(),
-            &unslotted.iter().map(|it| it.cgroup).collect::<Vec<_>>(),
+            &owned.iter().map(|&(_, cgroup)| cgroup).collect::<Vec<_>>(),
+            &unindexed.iter().map(|it| it.cgroup).collect::<Vec<_>>(),
         );
 
-        for (slot, cgroup) in &mut claimed {
-            if registry.standing(*cgroup) != Standing::Admitted {
-                self.slots.unlist(*slot);
+        for (index, cgroup) in &mut owned {
+            if registry.admission(*cgroup) != Admission::Admitted {
+                self.indexes.revoke(*index);
             }
             if !registry.is_described(*cgroup) {
                 *cgroup = CgroupId::OTHER;
             }
         }
-        for listed in unslotted {
-            match registry.standing(listed.cgroup) {
-                Standing::Admitted => self.slots.assign(listed),
-                Standing::PastLimit => {}
-                Standing::Gone => self.slots.forget(listed),
+        for recorded in unindexed {
+            match registry.admission(recorded.cgroup) {
+                Admission::Admitted => self.indexes.assign(recorded),
+                Admission::PastLimit => {}
+                Admission::Gone => self.indexes.forget(recorded),
             }
         }
-        claimed
+        owned
     }
 
-    fn gather(&mut self, named: &[(Slot, CgroupId)]) -> Result<Ledger, Error> {
-        let mut ledger = Ledger::new(named);
-        for (slot, events) in self.events.take() {
-            ledger.add_events(slot, events);
+    fn gather(&mut self, named: &[(CgroupIndex, CgroupId)]) -> Result<ActivityBuilder, Error> {
+        let mut builder = ActivityBuilder::new(named);
+        for (index, events) in self.events.take() {
+            builder.add_events(index, events);
         }
         self.cpus
-            .drain(|key, amount| ledger.add_counter(key, amount, &mut self.slices));
-        self.rows
-            .grow_to(named.last().map_or(0, |&(slot, _)| slot as usize + 1))?;
-        for slot in named.iter().map(|&(slot, _)| slot).chain([OTHER]) {
-            ledger.add_row(slot, &self.rows[slot as usize], &mut self.slices);
+            .drain(|key, amount| builder.add_counter(key, amount, &mut self.slices));
+        self.shared_counters
+            .grow_to(named.last().map_or(0, |&(index, _)| index as usize + 1))?;
+        for index in named.iter().map(|&(index, _)| index).chain([OTHER]) {
+            builder.add_shared_counters(
+                index,
+                &self.shared_counters[index as usize],
+                &mut self.slices,
+            );
         }
-        Ok(ledger)
+        Ok(builder)
     }
 }

@@ -38,10 +38,12 @@ impl Programs {
         Ok(Self { ebpf })
     }
 
-    /// What every mode needs: the walk over all threads, and the scheduler's tracepoints.
+    /// What every mode needs: the task iterator, and the scheduler's tracepoints.
     pub fn attach_scheduler(&mut self, btf: &Btf) -> Result<(), Error> {
-        let loaded = self.walker().and_then(|walker| walker.load("task", btf));
-        loaded.map_err(|error| Error::refused("the walk over all threads", &error))?;
+        let loaded = self
+            .task_iterator()
+            .and_then(|task_iterator| task_iterator.load("task", btf));
+        loaded.map_err(|error| Error::refused("the task iterator", &error))?;
         for (name, point) in [
             ("pipe_switch", "sched_switch"),
             ("pipe_migrate", "sched_migrate_task"),
@@ -96,23 +98,23 @@ impl Programs {
         Ok(())
     }
 
-    /// Runs the walk over all threads, and returns what it wrote.
-    pub fn walk(&mut self) -> Result<Vec<u8>, Error> {
-        let mut walk = || -> Result<_, Box<dyn StdError>> {
-            let walker = self.walker()?;
-            let link = walker.attach()?;
+    /// Runs the task iterator, and returns what it wrote.
+    pub fn iterate_tasks(&mut self) -> Result<Vec<u8>, Error> {
+        let mut iterate = || -> Result<_, Box<dyn StdError>> {
+            let task_iterator = self.task_iterator()?;
+            let link = task_iterator.attach()?;
             let mut output = Vec::new();
-            walker
+            task_iterator
                 .take_link(link)?
                 .into_file()?
                 .read_to_end(&mut output)?;
             Ok(output)
         };
-        walk().map_err(|error| Error::Read(root_cause(&*error)))
+        iterate().map_err(|error| Error::Read(root_cause(&*error)))
     }
 
-    fn walker(&mut self) -> Result<&mut Iter, ProgramError> {
-        self.program("pipe_walk").try_into()
+    fn task_iterator(&mut self) -> Result<&mut Iter, ProgramError> {
+        self.program("pipe_task_iter").try_into()
     }
 
     fn program(&mut self, name: &str) -> &mut Program {

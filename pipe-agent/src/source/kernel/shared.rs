@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, AsRawFd};
 
 use aya::maps::{Map, MapData};
 use memmap2::{MmapOptions, MmapRaw};
-use pipe_common::counter::Row;
-use pipe_common::state::{Claim, Cpu, Listing, Walk};
+use pipe_common::counter::SharedCounters;
+use pipe_common::state::{Cpu, CssRecord, IndexOwner, TaskIterRequest};
 
 use super::Error;
 
@@ -19,15 +19,15 @@ use super::Error;
 pub unsafe trait Words {}
 
 // SAFETY: see its fields.
-unsafe impl Words for Claim {}
+unsafe impl Words for IndexOwner {}
 // SAFETY: see its fields.
 unsafe impl Words for Cpu {}
 // SAFETY: see its fields.
-unsafe impl Words for Listing {}
+unsafe impl Words for CssRecord {}
 // SAFETY: see its fields.
-unsafe impl Words for Row {}
+unsafe impl Words for SharedCounters {}
 // SAFETY: see its fields.
-unsafe impl Words for Walk {}
+unsafe impl Words for TaskIterRequest {}
 
 pub struct Shared<T> {
     map: MapData,

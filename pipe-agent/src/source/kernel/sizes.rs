@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use pipe_common::config::{Config, Layout};
 
-/// Slots beyond `--max-cgroups`, so that a new pod is measured from its first switch while the
-/// agent makes room for it, and while the slots of removed cgroups wait to be recycled.
-const SPARE_SLOTS: u32 = 256;
+/// Indexes beyond `--max-cgroups`, so that a new pod is measured from its first switch while the
+/// agent makes room for it, and while the indexes of removed cgroups wait to be recycled.
+const SPARE_INDEXES: u32 = 256;
 
-/// Cells are indexed by the kernel's own numbers, which cgroups without threads use up too.
-const FEWEST_CELLS: u32 = 4096;
+/// Queue states are indexed by the kernel's own numbers, which cgroups without threads use up too.
+const FEWEST_QUEUES: u32 = 4096;
 
 const WAITS_PER_SECOND: u32 = 1000;
 const EPISODES_PER_SECOND: u32 = 4000;
@@ -30,8 +30,8 @@ pub struct Sizes {
 
 impl Sizes {
     /// With the one that `other` has.
-    pub fn slots(&self) -> u32 {
-        1 + u32::from(self.max_cgroups) + SPARE_SLOTS
+    pub fn cgroup_indexes(&self) -> u32 {
+        1 + u32::from(self.max_cgroups) + SPARE_INDEXES
     }
 
     /// The entries of each map that the loader sizes. aya rounds the ring up to what the kernel takes.
@@ -45,12 +45,12 @@ impl Sizes {
             ("CPUS", self.cpus),
             ("HISTORIES", self.cpus),
             ("EPISODES", self.cpus),
-            ("DESKS", self.cpus + 1),
-            ("CELLS", self.cpus * self.cells_per_cpu()),
+            ("SCRATCH", self.cpus + 1),
+            ("QUEUE_STATES", self.cpus * self.queues_per_cpu()),
             ("THREADS", 4 << self.thread_line_bits()),
-            ("ROWS", self.slots()),
-            ("CLAIMS", self.slots()),
-            ("FREE_SLOTS", self.slots()),
+            ("SHARED_COUNTERS", self.cgroup_indexes()),
+            ("INDEX_OWNERS", self.cgroup_indexes()),
+            ("FREE_INDEXES", self.cgroup_indexes()),
             ("EVENTS", ring),
         ]
     }
@@ -65,7 +65,7 @@ impl Sizes {
         };
         Config {
             layout,
-            cells_per_cpu: self.cells_per_cpu(),
+            queues_per_cpu: self.queues_per_cpu(),
             cpus: self.cpus,
             event_threshold: self
                 .event_threshold
@@ -83,9 +83,9 @@ impl Sizes {
         if self.cpus <= 4 { 14 } else { 15 }
     }
 
-    fn cells_per_cpu(&self) -> u32 {
+    fn queues_per_cpu(&self) -> u32 {
         u32::from(self.max_cgroups)
             .next_power_of_two()
-            .max(FEWEST_CELLS)
+            .max(FEWEST_QUEUES)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use pipe_common::counter::Slot;
+use pipe_common::counter::CgroupIndex;
 use pipe_common::slice::{self, POSITIONS};
 
 use super::cpus::OpenRun;
@@ -15,7 +15,7 @@ const MOST_AT_ONCE: u64 = POSITIONS as u64 - 4;
 pub struct Slices {
     /// By position. Negative where an open run was credited with time that the kernel then left
     /// out, as stolen or spent in interrupts.
-    balances: BTreeMap<Slot, [i64; POSITIONS]>,
+    balances: BTreeMap<CgroupIndex, [i64; POSITIONS]>,
     credited: Vec<OpenRun>,
     credited_until: u64,
     /// The number of the first slice that has not been reported.
@@ -36,15 +36,18 @@ impl Closed {
 }
 
 impl Slices {
-    pub fn add(&mut self, slot: Slot, position: usize, nanoseconds: u64) {
-        self.balances.entry(slot).or_insert([0; POSITIONS])[position] += nanoseconds as i64;
+    pub fn add(&mut self, index: CgroupIndex, position: usize, nanoseconds: u64) {
+        self.balances.entry(index).or_insert([0; POSITIONS])[position] += nanoseconds as i64;
     }
 
     /// Credits the open runs up to `now`, in place of those credited before.
     pub fn credit(&mut self, runs: Vec<OpenRun>, now: u64) {
         for (runs, until, sign) in [(&self.credited, self.credited_until, -1), (&runs, now, 1)] {
             for run in runs.iter().filter(|run| run.since < until) {
-                let balance = self.balances.entry(run.slot).or_insert([0; POSITIONS]);
+                let balance = self
+                    .balances
+                    .entry(run.cgroup_index)
+                    .or_insert([0; POSITIONS]);
                 for (position, time) in balance.iter_mut().enumerate() {
                     *time += sign * slice::share(run.since, until, position) as i64;
                 }
@@ -53,8 +56,8 @@ impl Slices {
         (self.credited, self.credited_until) = (runs, now);
     }
 
-    pub fn is_running(&self, slot: Slot) -> bool {
-        self.credited.iter().any(|run| run.slot == slot)
+    pub fn is_running(&self, index: CgroupIndex) -> bool {
+        self.credited.iter().any(|run| run.cgroup_index == index)
     }
 
     /// Forgets all time before `now`, which must be that of the last credit.
@@ -79,16 +82,16 @@ impl Slices {
         }
     }
 
-    /// Takes each slot's time in the closed slices. A slot that `ends` gives up all that it has,
+    /// Takes each index's time in the closed slices. An index that `ends` gives up all that it has,
     /// in the last of them or, without any, as one figure more.
     pub fn take(
         &mut self,
         closed: &Closed,
-        ends: impl Fn(Slot) -> bool,
-        mut each: impl FnMut(Slot, &[u64]),
+        ends: impl Fn(CgroupIndex) -> bool,
+        mut each: impl FnMut(CgroupIndex, &[u64]),
     ) {
         let mut times = Vec::new();
-        self.balances.retain(|&slot, balance| {
+        self.balances.retain(|&index, balance| {
             times.clear();
             let mut debt = 0;
             for number in closed.numbers.clone() {
@@ -98,14 +101,14 @@ impl Slices {
             }
             balance[closed.numbers.end as usize % POSITIONS] += debt;
 
-            if closed.lost != 0 || ends(slot) {
+            if closed.lost != 0 || ends(index) {
                 let rest = std::mem::replace(balance, [0; POSITIONS])
                     .iter()
                     .sum::<i64>();
                 let last = times.pop().unwrap_or(0);
                 times.push(last.saturating_add_signed(rest));
             }
-            each(slot, &times);
+            each(index, &times);
             balance.iter().any(|&time| time != 0)
         });
     }
@@ -143,7 +146,7 @@ mod tests {
     fn a_run_without_a_switch_counts_once_and_on_time() {
         let mut slices = Slices::default();
         let run = [OpenRun {
-            slot: 1,
+            cgroup_index: 1,
             since: 250 * MS,
         }];
         assert_eq!(sample(&mut slices, &run, 520), [0, 0, 50, 100, 100]);

@@ -1,7 +1,7 @@
 //! Samples of the machine that the agent runs on.
 
-mod catalog;
 mod node_cpu;
+mod tracker;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -10,8 +10,8 @@ use std::time::{Duration, SystemTime};
 
 use tokio::time::{Instant, sleep_until};
 
-use self::catalog::Catalog;
 use self::node_cpu::NodeCpuReader;
+use self::tracker::CgroupTracker;
 use super::cgroup::{self, Hierarchy};
 use super::kernel::{self, Probe, Sizes, Types};
 use super::pods::{self, Names};
@@ -72,7 +72,7 @@ pub enum Error {
 pub struct Live {
     node: Node,
     probe: Probe,
-    catalog: Catalog,
+    tracker: CgroupTracker,
     node_cpu: NodeCpuReader,
     is_uncapped: bool,
     lists_unfinished_waits: bool,
@@ -114,14 +114,14 @@ impl Live {
             agent_version: env!("CARGO_PKG_VERSION").to_owned(),
         };
 
-        let mut catalog = Catalog::new(hierarchy, names, settings.max_cgroups);
+        let mut tracker = CgroupTracker::new(hierarchy, names, settings.max_cgroups);
         let mut node_cpu = NodeCpuReader::open()?;
-        let now = Instant::from_std(probe.start(&mut catalog)?);
+        let now = Instant::from_std(probe.start(&mut tracker)?);
         node_cpu.take()?;
         Ok(Self {
             node,
             probe,
-            catalog,
+            tracker,
             node_cpu,
             is_uncapped: settings.event_threshold.is_zero(),
             lists_unfinished_waits: false,
@@ -135,7 +135,7 @@ impl Live {
         &self.node
     }
 
-    /// Whether samples list the waits still going on, which costs a walk over all threads.
+    /// Whether samples list the waits still going on, which costs the task iterator.
     pub fn list_unfinished_waits(&mut self, wanted: bool) {
         self.lists_unfinished_waits = wanted;
     }
@@ -163,7 +163,7 @@ impl Live {
     /// The rest of the run, up to now, with the waits still going on. Detaches from the kernel.
     pub fn finish(mut self) -> Result<Sample, Error> {
         self.lists_unfinished_waits = true;
-        self.catalog.is_thorough = true;
+        self.tracker.is_thorough = true;
         self.sample(true)
     }
 
@@ -172,10 +172,10 @@ impl Live {
         let node_cpu = self.node_cpu.take()?;
         let reading = self
             .probe
-            .read(&mut self.catalog, self.lists_unfinished_waits, is_last)?;
-        let news = std::mem::take(&mut self.catalog.news);
+            .read(&mut self.tracker, self.lists_unfinished_waits, is_last)?;
+        let updates = std::mem::take(&mut self.tracker.updates);
 
-        let mut losses = BTreeMap::from([(Loss::CgroupLimit, news.refused)]);
+        let mut losses = BTreeMap::from([(Loss::CgroupLimit, updates.refused)]);
         for (loss, count) in reading.losses {
             *losses.entry(loss).or_default() += count;
         }
@@ -183,8 +183,8 @@ impl Live {
             ended_at,
             duration: now - std::mem::replace(&mut self.sampled_at, now),
             slices: reading.slices,
-            described: news.described.into_iter().collect(),
-            removed: news.removed,
+            described: updates.described.into_iter().collect(),
+            removed: updates.removed,
             activity: reading.activity,
             worst_waits: reading.worst_waits,
             unfinished_waits: reading.unfinished_waits,

@@ -1,4 +1,4 @@
-//! Turns one generation's counters and events, which name slots, into each cgroup's activity.
+//! Turns one generation's counters and events, which name indexes, into each cgroup's activity.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -7,10 +7,10 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::time::Duration;
 
 use pipe_common::bucket::OF_EPISODES;
-use pipe_common::counter::{IDLE, Key, Row, SLOT_MASK, Slot, column};
+use pipe_common::counter::{CgroupIndex, IDLE, INDEX_MASK, Key, SharedCounters, column};
 use pipe_common::event::Wait;
 
-use super::events::SlotEvents;
+use super::events::CgroupEvents;
 use super::slices::Slices;
 use super::wall::Wall;
 use crate::model::identity::{CgroupId, text};
@@ -19,65 +19,66 @@ use crate::model::sample::{Activity, LongWait, WaitedFor};
 /// The longest wait of each of this many cgroups goes into a sample.
 const WORST_WAITS: usize = 16;
 
-struct Account {
+struct PendingActivity {
     activity: Activity,
     episodes: Vec<Range<u64>>,
     unsent_episode_time: u64,
 }
 
-pub struct Ledger {
+pub struct ActivityBuilder {
     /// In rising order of cgroup, so `OTHER` is first.
-    accounts: Vec<Account>,
-    account_of_slot: Vec<usize>,
+    pending: Vec<PendingActivity>,
+    position_of_index: Vec<usize>,
     longest_waits: Vec<Wait>,
 }
 
-impl Ledger {
-    /// Slots that are not listed count as `other`.
-    pub fn new(slots: &[(Slot, CgroupId)]) -> Self {
-        let mut cgroups: Vec<_> = slots
+impl ActivityBuilder {
+    /// Indexes that are not listed count as `other`.
+    pub fn new(indexes: &[(CgroupIndex, CgroupId)]) -> Self {
+        let mut cgroups: Vec<_> = indexes
             .iter()
             .map(|&(_, id)| id)
             .chain([CgroupId::OTHER])
             .collect();
         cgroups.sort_unstable();
         cgroups.dedup();
-        let mut account_of_slot = vec![0; slots.last().map_or(0, |&(slot, _)| slot as usize + 1)];
-        for &(slot, cgroup) in slots {
-            account_of_slot[slot as usize] = cgroups.partition_point(|&id| id < cgroup);
+        let mut position_of_index =
+            vec![0; indexes.last().map_or(0, |&(index, _)| index as usize + 1)];
+        for &(index, cgroup) in indexes {
+            position_of_index[index as usize] = cgroups.partition_point(|&id| id < cgroup);
         }
-        let open = |cgroup| Account {
+        let open = |cgroup| PendingActivity {
             activity: Activity::none(cgroup),
             episodes: Vec::new(),
             unsent_episode_time: 0,
         };
         Self {
-            accounts: cgroups.into_iter().map(open).collect(),
-            account_of_slot,
+            pending: cgroups.into_iter().map(open).collect(),
+            position_of_index,
             longest_waits: Vec::new(),
         }
     }
 
-    pub fn add_events(&mut self, slot: Slot, events: SlotEvents) {
+    pub fn add_events(&mut self, index: CgroupIndex, events: CgroupEvents) {
         self.longest_waits.extend(events.longest_wait);
-        let account = self.account(slot);
-        account.activity.waits.merge(&events.waits);
+        let pending = self.pending_of(index);
+        pending.activity.waits.merge(&events.waits);
         for episode in &events.episodes {
-            account
+            pending
                 .activity
                 .episodes
                 .record(Duration::from_nanos(episode.end - episode.start));
         }
-        account.episodes.extend(events.episodes);
+        pending.episodes.extend(events.episodes);
     }
 
     /// CPU time goes to `slices`, which outlives the sample.
     pub fn add_counter(&mut self, key: Key, amount: u64, slices: &mut Slices) {
         let time = Duration::from_nanos(amount);
         let count = u32::try_from(amount).unwrap_or(u32::MAX);
-        let holder = self.holder(key.column() & SLOT_MASK);
-        let account = self.account(key.slot());
-        let activity = &mut account.activity;
+        let holder = self.holder(key.column() & INDEX_MASK);
+        let pending = self.pending_of(key.cgroup_index());
+        let activity = &mut pending.activity;
         match key.column() {
             at @ column::WAITS..column::EPISODES => {
                 activity
@@ -91,42 +92,51 @@ impl Ledger {
                 );
             }
             at @ column::CPU_SLICES..column::WAITED_THROTTLED => {
-                slices.add(key.slot(), (at - column::CPU_SLICES) as usize, amount);
+                slices.add(
+                    key.cgroup_index(),
+                    (at - column::CPU_SLICES) as usize,
+                    amount,
+                );
             }
             column::WAITED_THROTTLED => activity.waited.throttle += time,
-            column::UNSENT_EPISODE_TIME => account.unsent_episode_time += amount,
+            column::UNSENT_EPISODE_TIME => pending.unsent_episode_time += amount,
             _ => blame(&mut activity.waited, holder, time),
         }
     }
 
-    /// Empties a row.
-    pub fn add_row(&mut self, slot: Slot, row: &Row, slices: &mut Slices) {
-        let due = row.readings_due.atomic();
+    /// Empties a cgroup's shared counters.
+    pub fn add_shared_counters(
+        &mut self,
+        index: CgroupIndex,
+        shared: &SharedCounters,
+        slices: &mut Slices,
+    ) {
+        let due = shared.readings_due.atomic();
         if (due.fetch_update(AcqRel, Acquire, |due| due.checked_sub(1))).is_err() {
             return;
         }
         let mut add = |column, amount| {
             if amount != 0 {
-                self.add_counter(Key::new(slot, column), amount, slices);
+                self.add_counter(Key::new(index, column), amount, slices);
             }
         };
-        for (column, count) in (0..).zip(&row.counts) {
+        for (column, count) in (0..).zip(&shared.counts) {
             add(column, count.take().into());
         }
-        for (column, time) in (column::CPU_SLICES..).zip(&row.times) {
+        for (column, time) in (column::CPU_SLICES..).zip(&shared.times) {
             add(column, time.take());
         }
-        add(column::HELD_BY + slot, row.waited_for_itself.take());
-        add(column::HELD_BY + IDLE, row.waited_for_wakeup.take());
-        for (culprit, time) in row.culprits.iter().zip(&row.culprit_times) {
+        add(column::HELD_BY + index, shared.waited_for_itself.take());
+        add(column::HELD_BY + IDLE, shared.waited_for_wakeup.take());
+        for (culprit, time) in shared.culprits.iter().zip(&shared.culprit_times) {
             let time = time.take();
-            add(column::HELD_BY + Slot::from(culprit.get()), time);
+            add(column::HELD_BY + CgroupIndex::from(culprit.get()), time);
         }
     }
 
     /// Of `times`, those past the sample's `slices` count only in the total.
-    pub fn add_cpu(&mut self, slot: Slot, times: &[u64], slices: usize) {
-        let activity = &mut self.account(slot).activity;
+    pub fn add_cpu(&mut self, index: CgroupIndex, times: &[u64], slices: usize) {
+        let activity = &mut self.pending_of(index).activity;
         let microseconds = times.iter().map(|time| (time + 500) / 1000);
         let total = microseconds.clone().sum();
         if total != 0 {
@@ -159,7 +169,7 @@ impl Ledger {
         }
         let name = wait.thread_name.split(|&byte| byte == 0).next();
         LongWait {
-            cgroup: self.cgroup(wait.slot),
+            cgroup: self.cgroup(wait.cgroup_index),
             thread_id: wait.thread_id,
             thread_name: text(name.unwrap_or_default()),
             cpu: wait.cpu as u16,
@@ -172,11 +182,11 @@ impl Ledger {
     /// `walls` carries each cgroup's latest episodes from one sample of `duration` to the next.
     pub fn close(self, walls: &mut HashMap<CgroupId, Wall>, duration: u64) -> Vec<Activity> {
         walls.retain(|id, _| {
-            self.accounts
+            self.pending
                 .binary_search_by_key(id, |it| it.activity.cgroup)
                 .is_ok()
         });
-        let close = |Account {
+        let close = |PendingActivity {
                          mut activity,
                          episodes,
                          unsent_episode_time: unsent,
@@ -195,28 +205,28 @@ impl Ledger {
             }
             (activity != Activity::none(activity.cgroup)).then_some(activity)
         };
-        self.accounts.into_iter().filter_map(close).collect()
+        self.pending.into_iter().filter_map(close).collect()
     }
 
-    fn index(&self, slot: Slot) -> usize {
-        self.account_of_slot
-            .get(slot as usize)
+    fn position(&self, index: CgroupIndex) -> usize {
+        self.position_of_index
+            .get(index as usize)
             .copied()
             .unwrap_or(0)
     }
 
-    fn account(&mut self, slot: Slot) -> &mut Account {
-        let index = self.index(slot);
-        &mut self.accounts[index]
+    fn pending_of(&mut self, index: CgroupIndex) -> &mut PendingActivity {
+        let position = self.position(index);
+        &mut self.pending[position]
     }
 
-    fn cgroup(&self, slot: Slot) -> CgroupId {
-        self.accounts[self.index(slot)].activity.cgroup
+    fn cgroup(&self, index: CgroupIndex) -> CgroupId {
+        self.pending[self.position(index)].activity.cgroup
     }
 
     /// `None` for an idle CPU.
-    fn holder(&self, slot: Slot) -> Option<CgroupId> {
-        (slot != IDLE).then(|| self.cgroup(slot))
+    fn holder(&self, index: CgroupIndex) -> Option<CgroupId> {
+        (index != IDLE).then(|| self.cgroup(index))
     }
 }
 

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::model::identity::{CgroupId, Description, Owner};
 use crate::source::cgroup::{Hierarchy, Quotas};
-use crate::source::kernel::{Registry, Standing};
+use crate::source::kernel::{Admission, Registry};
 use crate::source::pods::Names;
 
 /// Removals are noticed through the quota files, in turn. A walk of the whole tree finds those that
@@ -16,11 +16,11 @@ use crate::source::pods::Names;
 const WALK_INTERVAL: Duration = Duration::from_secs(60);
 const ARRIVALS_PER_WALK: usize = 32;
 
-struct Entry {
+struct TrackedCgroup {
     /// `None` once it is gone, and for one that the mount does not show.
     dir: Option<PathBuf>,
     is_pod: bool,
-    standing: Standing,
+    admission: Admission,
     /// As the samples have it.
     description: Option<Description>,
     /// Time alone may change its owner.
@@ -29,37 +29,37 @@ struct Entry {
 
 /// What the next sample must say.
 #[derive(Default)]
-pub struct News {
+pub struct CgroupUpdates {
     pub described: BTreeMap<CgroupId, Description>,
     pub removed: Vec<CgroupId>,
     pub refused: u64,
 }
 
-pub struct Catalog {
+pub struct CgroupTracker {
     hierarchy: Hierarchy,
     quotas: Quotas,
     names: Names,
     max_cgroups: usize,
-    entries: BTreeMap<CgroupId, Entry>,
+    cgroups: BTreeMap<CgroupId, TrackedCgroup>,
     walked_at: Instant,
     arrivals_since_walk: usize,
     /// Whether each sample reads every quota.
     pub is_thorough: bool,
-    pub news: News,
+    pub updates: CgroupUpdates,
 }
 
-impl Catalog {
+impl CgroupTracker {
     pub fn new(hierarchy: Hierarchy, names: Names, max_cgroups: u16) -> Self {
         Self {
             quotas: Quotas::new(hierarchy.clone()),
             hierarchy,
             names,
             max_cgroups: max_cgroups.into(),
-            entries: BTreeMap::new(),
+            cgroups: BTreeMap::new(),
             walked_at: Instant::now(),
             arrivals_since_walk: 0,
             is_thorough: false,
-            news: News::default(),
+            updates: CgroupUpdates::default(),
         }
     }
 
@@ -75,10 +75,10 @@ impl Catalog {
         while is_due || !missing.is_empty() {
             let Some((id, dir)) = walk.next() else {
                 (self.walked_at, self.arrivals_since_walk) = (Instant::now(), 0);
-                for (id, entry) in &mut self.entries {
+                for (id, cgroup) in &mut self.cgroups {
                     let dir = dirs.remove(id);
-                    entry.is_unsettled |= dir != entry.dir;
-                    entry.dir = dir;
+                    cgroup.is_unsettled |= dir != cgroup.dir;
+                    cgroup.dir = dir;
                 }
                 break;
             };
@@ -92,58 +92,58 @@ impl Catalog {
                 .as_ref()
                 .map(|dir| self.names.owner(&self.hierarchy.path_of(dir), dir));
             let is_pod = matches!(owner, Some(Owner::Pod(_)));
-            let entry = Entry {
+            let cgroup = TrackedCgroup {
                 dir,
                 is_pod,
-                standing: Standing::Admitted,
+                admission: Admission::Admitted,
                 description: None,
                 is_unsettled: false,
             };
-            self.entries.entry(id).or_insert(entry);
+            self.cgroups.entry(id).or_insert(cgroup);
         }
     }
 
     /// A cgroup that only had the CPU controller turned off and on again stays.
     fn notice_removals(&mut self, unreadable: &[PathBuf]) {
         let unreadable: FxHashSet<_> = unreadable.iter().collect();
-        for (&id, entry) in &mut self.entries {
-            (entry.dir).take_if(|dir| unreadable.contains(dir) && !Hierarchy::still_has(id, dir));
+        for (&id, cgroup) in &mut self.cgroups {
+            (cgroup.dir).take_if(|dir| unreadable.contains(dir) && !Hierarchy::still_has(id, dir));
         }
     }
 
     /// Pods come first, then those already measured, then the oldest.
     fn rank(&mut self) {
         let mut live = Vec::new();
-        for entry in self.entries.values_mut() {
-            match entry.dir {
-                Some(_) => live.push(entry),
-                None => entry.standing = Standing::Gone,
+        for cgroup in self.cgroups.values_mut() {
+            match cgroup.dir {
+                Some(_) => live.push(cgroup),
+                None => cgroup.admission = Admission::Gone,
             }
         }
-        live.sort_by_key(|entry| (!entry.is_pod, entry.description.is_none()));
-        for (rank, entry) in live.into_iter().enumerate() {
-            let standing = if rank < self.max_cgroups {
-                Standing::Admitted
+        live.sort_by_key(|cgroup| (!cgroup.is_pod, cgroup.description.is_none()));
+        for (rank, cgroup) in live.into_iter().enumerate() {
+            let admission = if rank < self.max_cgroups {
+                Admission::Admitted
             } else {
-                Standing::PastLimit
+                Admission::PastLimit
             };
-            self.news.refused +=
-                u64::from(standing == Standing::PastLimit && entry.standing != standing);
-            entry.standing = standing;
+            self.updates.refused +=
+                u64::from(admission == Admission::PastLimit && cgroup.admission != admission);
+            cgroup.admission = admission;
         }
     }
 
     fn describe(&mut self, names_changed: bool, quotas_changed: bool) {
-        for (&id, entry) in &mut self.entries {
-            if let (None, Some(description)) = (&entry.dir, &mut entry.description)
+        for (&id, cgroup) in &mut self.cgroups {
+            if let (None, Some(description)) = (&cgroup.dir, &mut cgroup.description)
                 && self.names.name_at_last(&mut description.owner)
             {
-                self.news.described.insert(id, description.clone());
+                self.updates.described.insert(id, description.clone());
             }
-            let (Some(dir), Standing::Admitted) = (&entry.dir, entry.standing) else {
+            let (Some(dir), Admission::Admitted) = (&cgroup.dir, cgroup.admission) else {
                 continue;
             };
-            let known = entry.description.as_ref().filter(|_| !entry.is_unsettled);
+            let known = cgroup.description.as_ref().filter(|_| !cgroup.is_unsettled);
             if known.is_some() && !names_changed && !quotas_changed {
                 continue;
             }
@@ -159,33 +159,33 @@ impl Catalog {
                 },
                 path,
             };
-            entry.is_unsettled = self.names.take_unsettled();
-            if entry.description.as_ref() != Some(&description) {
-                self.news.described.insert(id, description.clone());
-                entry.description = Some(description);
+            cgroup.is_unsettled = self.names.take_unsettled();
+            if cgroup.description.as_ref() != Some(&description) {
+                self.updates.described.insert(id, description.clone());
+                cgroup.description = Some(description);
             }
         }
     }
 }
 
-impl Registry for Catalog {
-    fn update(&mut self, slotted: &[CgroupId], unslotted: &[CgroupId]) {
-        let has_slot: FxHashSet<_> = slotted.iter().collect();
-        let waits_for_slot: FxHashSet<_> = unslotted.iter().collect();
-        self.entries.retain(|id, entry| {
-            let is_listed = has_slot.contains(id) || waits_for_slot.contains(id);
+impl Registry for CgroupTracker {
+    fn update(&mut self, indexed: &[CgroupId], unindexed: &[CgroupId]) {
+        let has_index: FxHashSet<_> = indexed.iter().collect();
+        let waits_for_index: FxHashSet<_> = unindexed.iter().collect();
+        self.cgroups.retain(|id, cgroup| {
+            let is_known = has_index.contains(id) || waits_for_index.contains(id);
             let has_left =
-                !has_slot.contains(id) && (entry.standing != Standing::Admitted || !is_listed);
-            if has_left && entry.description.take().is_some() {
-                self.news.removed.push(*id);
+                !has_index.contains(id) && (cgroup.admission != Admission::Admitted || !is_known);
+            if has_left && cgroup.description.take().is_some() {
+                self.updates.removed.push(*id);
             }
-            is_listed
+            is_known
         });
 
         let names_changed = self.names.refresh();
         let changes = self.quotas.refresh(self.is_thorough);
-        let seen = slotted.iter().chain(unslotted).copied();
-        let new: Vec<_> = seen.filter(|id| !self.entries.contains_key(id)).collect();
+        let seen = indexed.iter().chain(unindexed).copied();
+        let new: Vec<_> = seen.filter(|id| !self.cgroups.contains_key(id)).collect();
         self.walk(new);
         if !changes.unreadable.is_empty() {
             self.notice_removals(&changes.unreadable);
@@ -196,22 +196,22 @@ impl Registry for Catalog {
             changes.quota_changed || !changes.unreadable.is_empty(),
         );
         // One that was put out and is let in again at once has not left.
-        self.news.removed.retain(|id| {
-            self.entries
+        self.updates.removed.retain(|id| {
+            self.cgroups
                 .get(id)
                 .is_none_or(|it| it.description.is_none())
         });
     }
 
-    fn standing(&self, cgroup: CgroupId) -> Standing {
-        self.entries
+    fn admission(&self, cgroup: CgroupId) -> Admission {
+        self.cgroups
             .get(&cgroup)
-            .map_or(Standing::Gone, |entry| entry.standing)
+            .map_or(Admission::Gone, |it| it.admission)
     }
 
     fn is_described(&self, cgroup: CgroupId) -> bool {
-        self.entries
+        self.cgroups
             .get(&cgroup)
-            .is_some_and(|entry| entry.description.is_some())
+            .is_some_and(|it| it.description.is_some())
     }
 }

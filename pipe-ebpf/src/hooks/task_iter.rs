@@ -9,13 +9,13 @@ use aya_ebpf::helpers::generated::bpf_seq_write;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use pipe_common::event::Wait;
-use pipe_common::state::Walk;
+use pipe_common::state::TaskIterRequest;
 
 use super::switch::identify_holder;
-use crate::blame::Stay;
+use crate::blame::WaitSegment;
 use crate::kernel::{Task, config};
-use crate::state::cell::{Cell, UNSEEN};
 use crate::state::cpu::Cpu;
+use crate::state::queue_state::{QueueState, UNSEEN};
 use crate::state::threads::Thread;
 use crate::state::{array, episodes};
 
@@ -23,7 +23,7 @@ use crate::state::{array, episodes};
 const SHORTEST_LISTED: u64 = 10_000_000;
 
 #[map]
-static WALK: Array<Walk> = array(1);
+static TASK_ITER_REQUEST: Array<TaskIterRequest> = array(1);
 
 /// `bpf_iter__task`
 #[repr(C)]
@@ -35,7 +35,7 @@ struct Context {
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
-extern "C" fn pipe_walk(context: &Context) -> i32 {
+extern "C" fn pipe_task_iter(context: &Context) -> i32 {
     if context.task != 0 {
         visit(context, Task::at(context.task));
     }
@@ -45,7 +45,7 @@ extern "C" fn pipe_walk(context: &Context) -> i32 {
 #[inline(always)]
 fn visit(context: &Context, task: Task) -> Option<()> {
     let cpu = Cpu::get(task.queue().run_queue().cpu())?;
-    let now = WALK.get(0)?.now.get();
+    let now = TASK_ITER_REQUEST.get(0)?.now.get();
     if now == 0 {
         return set_baselines(cpu, task);
     }
@@ -64,9 +64,9 @@ fn set_baselines(cpu: Cpu, task: Task) -> Option<()> {
     }
     let queue = task.queue();
     let run_queue = queue.run_queue();
-    let cell = Cell::of(cpu, queue.group())?;
-    if cell.flags.get() == UNSEEN {
-        episodes::observe(cpu, cell, queue, run_queue.clock(), 0);
+    let state = QueueState::of(cpu, queue.group())?;
+    if state.flags.get() == UNSEEN {
+        episodes::observe(cpu, state, queue, run_queue.clock(), 0);
     }
     if task.is_running() && cpu.clock.get() == 0 {
         identify_holder(cpu, task, run_queue)?;
@@ -89,12 +89,12 @@ fn unfinished_wait(cpu: Cpu, task: Task, now: u64) -> Option<&'static Wait> {
     }
 
     let queue = task.queue();
-    let cell = Cell::copy_of(cpu, queue.group())?;
-    episodes::foresee(&cell, queue, from);
-    Stay {
+    let state = QueueState::copy_of(cpu, queue.group())?;
+    episodes::foresee(&state, queue, from);
+    WaitSegment {
         cpu,
         task,
-        cell: &cell,
+        state: &state,
         from,
         to: now,
     }
