@@ -75,7 +75,8 @@ pub fn run(
         .args(arch.qemu())
         // With a host thread for each CPU, guests crash while the kernel patches its own code.
         .args(["-accel", "tcg,thread=single"])
-        .args(["-smp", "2", "-m", "1024", "-no-reboot"])
+        .args(boot.machine.qemu_arguments())
+        .arg("-no-reboot")
         .args(["-nodefaults", "-display", "none", "-serial", "stdio"])
         .args(["-append", &command_line, "-kernel"])
         .arg(kernel)

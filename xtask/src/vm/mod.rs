@@ -3,6 +3,7 @@
 mod architecture;
 mod guest;
 mod kernel;
+mod machine;
 mod plan;
 
 use std::path::Path;

@@ -1,6 +1,7 @@
 //! Which tests run in which guest.
 
 use super::kernel::Kernel;
+use super::machine::Machine;
 use super::{Arguments, GUEST_ONLY};
 
 pub const CGROUPS: [&str; 2] = ["v2", "v1"];
@@ -32,6 +33,7 @@ pub struct Boot<'a> {
     /// Unique, and fit for a file name.
     pub name: String,
     pub cell: Cell<'a>,
+    pub machine: Machine,
     pub tests: Vec<&'a str>,
 }
 
@@ -58,6 +60,9 @@ pub fn boots<'a>(arguments: &'a Arguments, tests: &[&'a str]) -> Vec<Boot<'a>> {
                 name: format!("{kernel}-{}-{cgroup}-{hooks}{suffix}", arguments.arch)
                     .replace("::", "-"),
                 cell,
+                machine: tests
+                    .first()
+                    .map_or(Machine::USUAL, |test| Machine::for_test(test)),
                 tests: tests.to_vec(),
             });
         };
