@@ -1,0 +1,97 @@
+//! `pipe-agent serve`
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use anyhow::anyhow;
+use pipe_view::cli::stop::Stop;
+
+use super::attach::Attach;
+use crate::node::http::stream::{self, Stream};
+use crate::node::http::{self, Exporter};
+use crate::node::live::Live;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  pipe-agent serve
+  pipe-agent serve --listen 0.0.0.0:19473 --node-name worker-3
+  pipe-agent serve --stream-port 19474 --history 30m")]
+pub struct Args {
+    /// Where to serve /metrics, /healthz and /readyz
+    #[arg(long, env = "PIPE_LISTEN", value_name = "ADDRESS:PORT")]
+    #[arg(default_value = "127.0.0.1:19473", value_parser = parse_address)]
+    listen: SocketAddr,
+
+    /// Serve /api/v1/stream, the look-back and live samples, on this port of 127.0.0.1
+    #[arg(long, env = "PIPE_STREAM_PORT", value_name = "PORT")]
+    stream_port: Option<u16>,
+
+    /// How far back the stream can look, in at most 16 MiB
+    #[arg(long, env = "PIPE_HISTORY", value_name = "DURATION")]
+    #[arg(default_value = "15m", value_parser = humantime::parse_duration)]
+    history: Duration,
+
+    #[command(flatten)]
+    attach: Attach,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let mut stop = Stop::listen()?;
+    tokio::select! {
+        () = stop.requested() => Ok(()),
+        failure = serve(args) => failure,
+    }
+}
+
+async fn serve(args: Args) -> anyhow::Result<()> {
+    let listener = http::listen(args.listen).map_err(|error| {
+        let address = args.listen;
+        anyhow!("cannot listen on {address}: {error}; choose another address with --listen")
+    })?;
+    let address = listener.local_addr()?;
+    let stream_listener = args.stream_port.map(|port| {
+        stream::listen(port).map_err(|error| {
+            anyhow!("cannot listen on 127.0.0.1:{port}: {error}; choose another --stream-port")
+        })
+    });
+    let stream_listener = stream_listener.transpose()?;
+    let exporter = Exporter::serve(listener);
+
+    let mut live = Live::attach(&args.attach.settings()).await?;
+    exporter.attached(live.node());
+    let hooks = live.node().hooks.name();
+    tracing::info!("serving http://{address}/metrics, with {hooks} hooks");
+    let Some(stream_listener) = stream_listener else {
+        loop {
+            exporter.add(&live.next().await?);
+        }
+    };
+
+    tracing::info!(
+        "serving http://{}/api/v1/stream",
+        stream_listener.local_addr()?
+    );
+    let mut stream = Stream::serve(stream_listener, live.node(), args.history);
+    loop {
+        live.list_unfinished_waits(stream.has_readers());
+        tokio::select! {
+            biased;
+            () = stream.reader_connected() => {}
+            sample = live.next() => {
+                let sample = sample?;
+                exporter.add(&sample);
+                stream.publish(&sample);
+            }
+        }
+    }
+}
+
+/// Like other exporters, it takes `:PORT` for every address.
+fn parse_address(text: &str) -> io::Result<SocketAddr> {
+    if let Some(port) = text.strip_prefix(':').and_then(|port| port.parse().ok()) {
+        return Ok((Ipv4Addr::UNSPECIFIED, port).into());
+    }
+    let first = text.to_socket_addrs()?.next();
+    first.ok_or_else(|| io::Error::other("the name has no address"))
+}

@@ -1,0 +1,31 @@
+//! `pipe-agent top`
+
+use pipe_core::recording::{Message, NodeIndex};
+use pipe_view::cli::filter::FilterFlags;
+use pipe_view::cli::stop::Stop;
+use pipe_view::tui::Top;
+
+use super::attach::Attach;
+use crate::node::live::Live;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  pipe-agent top
+  pipe-agent top -n shop
+  pipe-agent top --cgroup /system.slice")]
+pub struct Args {
+    #[command(flatten)]
+    filter: FilterFlags,
+
+    #[command(flatten)]
+    attach: Attach,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let mut top = Top::new(args.filter.into())?;
+    let mut live = Live::attach(&args.attach.settings()).await?;
+    live.list_unfinished_waits(true);
+    top.take(Message::Node(NodeIndex(0), live.node().clone()));
+    let next = async || Ok(Some(Message::Sample(NodeIndex(0), live.next().await?)));
+    top.show(Stop::listen_to_all()?.requested(), next).await
+}

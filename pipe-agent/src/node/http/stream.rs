@@ -1,0 +1,331 @@
+//! `/api/v1/stream`: the look-back and the live samples, as a recording over HTTP.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::Ipv4Addr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Router, routing};
+use bytes::Bytes;
+use humantime::format_duration;
+use pipe_core::model::node::Node;
+use pipe_core::model::sample::Sample;
+use pipe_core::recording::NodeIndex;
+use pipe_core::recording::encoder::{Frames, NodeEncoder, end_frame, note_frame};
+use pipe_core::recording::frame::file_header;
+use pipe_core::recording::look_back::{self, LookBack};
+use serde::Deserialize;
+use tokio::net::TcpListener;
+use tokio::sync::{Notify, Semaphore, broadcast, mpsc};
+use tokio::time::timeout;
+
+use super::connections::{self, Answering};
+
+const MAX_READERS: usize = 16;
+
+/// A reader is dropped if it takes nothing for this long, or falls this many samples behind.
+const STALL: Duration = Duration::from_secs(if cfg!(test) { 2 } else { 10 });
+const MAX_LAG: usize = 256;
+
+/// A larger one would hide a stall for longer.
+const SEND_BUFFER_BYTES: u32 = 64 << 10;
+const CHUNK_BYTES: usize = 16 << 10;
+
+/// Binds the stream's own listener. It holds thread names, so it is only ever on loopback.
+pub fn listen(port: u16) -> io::Result<TcpListener> {
+    connections::listen((Ipv4Addr::LOCALHOST, port).into(), SEND_BUFFER_BYTES)
+}
+
+/// Collection's side of the stream. Nothing here waits for a reader.
+pub struct Stream {
+    encoder: NodeEncoder,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    node: String,
+    look_back: Mutex<LookBack>,
+    live: broadcast::Sender<(Duration, Frames)>,
+    connected: Notify,
+    places: Arc<Semaphore>,
+}
+
+impl Shared {
+    fn look_back(&self) -> MutexGuard<'_, LookBack> {
+        (self.look_back.lock()).unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Stream {
+    pub fn serve(listener: TcpListener, node: &Node, history: Duration) -> Self {
+        let shared = Arc::new(Shared {
+            node: node.name.clone(),
+            look_back: Mutex::new(LookBack::new(history, look_back::MAX_BYTES)),
+            live: broadcast::Sender::new(MAX_LAG),
+            connected: Notify::new(),
+            places: Arc::new(Semaphore::new(MAX_READERS)),
+        });
+        let routes = Router::new()
+            .route("/api/v1/stream", routing::get(respond))
+            .with_state(shared.clone());
+        // Readers stay for as long as they like, and one too many is refused.
+        let answering = Answering {
+            queue: None,
+            timeout: Duration::MAX,
+            half_close: false,
+        };
+        tokio::spawn(connections::serve(listener, routes, answering));
+        let encoder = NodeEncoder::new(NodeIndex(0), node.clone());
+        Self { encoder, shared }
+    }
+
+    pub fn publish(&mut self, sample: &Sample) {
+        match self.encoder.encode(sample) {
+            Ok(frames) => {
+                // Sent under the lock, so that a new reader gets each sample exactly once.
+                let mut look_back = self.shared.look_back();
+                look_back.push(sample.duration, frames.clone());
+                self.shared.live.send((sample.duration, frames)).ok();
+            }
+            Err(error) => tracing::warn!("a second is missing from the stream: {error}"),
+        }
+    }
+
+    pub fn has_readers(&self) -> bool {
+        self.shared.live.receiver_count() > 0
+    }
+
+    pub async fn reader_connected(&self) {
+        self.shared.connected.notified().await;
+    }
+}
+
+#[derive(Deserialize)]
+struct Parameters {
+    since: Option<String>,
+    duration: Option<String>,
+    #[serde(default)]
+    follow: bool,
+}
+
+impl Parameters {
+    /// How much of the past is wanted, and how much of the future.
+    fn window(&self) -> Result<(Duration, Duration), String> {
+        let parse = |name, text: &Option<String>| {
+            let parsed = text.as_deref().map(humantime::parse_duration).transpose();
+            parsed.map_err(|error| format!("`{name}` is not a duration such as 5m: {error}\n"))
+        };
+        let since = parse("since", &self.since)?;
+        let ahead = match parse("duration", &self.duration)? {
+            Some(duration) => duration,
+            None if self.follow || since.is_none() => Duration::MAX,
+            None => Duration::ZERO,
+        };
+        Ok((since.unwrap_or_default(), ahead))
+    }
+}
+
+async fn respond(
+    State(shared): State<Arc<Shared>>,
+    Extension(hang_up): Extension<Arc<Notify>>,
+    query: Query<Parameters>,
+) -> Response {
+    let (since, ahead) = match query.window() {
+        Ok(window) => window,
+        Err(message) => return (StatusCode::BAD_REQUEST, message).into_response(),
+    };
+    let Ok(place) = shared.places.clone().try_acquire_owned() else {
+        let message = format!("the stream already has {MAX_READERS} readers; try again later\n");
+        return (StatusCode::SERVICE_UNAVAILABLE, message).into_response();
+    };
+    let (past, live) = {
+        let look_back = shared.look_back();
+        (look_back.last(since), shared.live.subscribe())
+    };
+    shared.connected.notify_one();
+
+    let held = past.duration.as_secs_f64().round() as u64;
+    let shortfall = (held < since.as_secs()).then(|| {
+        let (held, since) = (
+            format_duration(Duration::from_secs(held)),
+            format_duration(since),
+        );
+        let node = &shared.node;
+        format!("the look-back of node {node} holds only {held} of the {since} asked for")
+    });
+    let (chunks, mut body) = mpsc::channel(1);
+    tokio::spawn(async move {
+        let _place = place;
+        let outcome = tokio::select! {
+            () = chunks.closed() => Ok(()),
+            outcome = feed(&chunks, shortfall, past.frames, live, ahead) => outcome,
+        };
+        if outcome.is_err() {
+            tracing::warn!("dropped a stream reader that stalled");
+            hang_up.notify_one();
+        }
+    });
+
+    let body = futures::stream::poll_fn(move |context| body.poll_recv(context));
+    let headers = [
+        ("content-type", "application/octet-stream".into()),
+        ("pipe-look-back-seconds", held.to_string()),
+    ];
+    (headers, Body::from_stream(body)).into_response()
+}
+
+type Chunks = mpsc::Sender<Result<Bytes, Infallible>>;
+
+async fn feed(
+    chunks: &Chunks,
+    shortfall: Option<String>,
+    past: Vec<Bytes>,
+    mut live: broadcast::Receiver<(Duration, Frames)>,
+    mut ahead: Duration,
+) -> anyhow::Result<()> {
+    send(chunks, file_header()).await?;
+    if let Some(text) = shortfall {
+        send(chunks, note_frame(&text)?).await?;
+    }
+    for frame in past {
+        send(chunks, frame).await?;
+    }
+    // Even a look-back ends with a fresh sample: only those list the waits still going on.
+    loop {
+        let (duration, frames) = live.recv().await?;
+        for frame in frames.iter() {
+            send(chunks, frame.clone()).await?;
+        }
+        ahead = ahead.saturating_sub(duration);
+        if ahead < Duration::from_millis(500) {
+            return send(chunks, end_frame()?).await;
+        }
+    }
+}
+
+async fn send(chunks: &Chunks, mut frame: Bytes) -> anyhow::Result<()> {
+    while !frame.is_empty() {
+        let chunk = frame.split_to(frame.len().min(CHUNK_BYTES));
+        timeout(STALL, chunks.send(Ok(chunk))).await?.ok();
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::SocketAddr;
+
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::{TcpSocket, TcpStream};
+    use tokio::time::sleep;
+
+    use super::*;
+    use pipe_core::recording::fixtures::{decode, node, run, seconds_of};
+
+    fn serve(samples: &[Sample]) -> (Stream, SocketAddr) {
+        let listener = listen(0).unwrap();
+        let address = listener.local_addr().unwrap();
+        let mut stream = Stream::serve(listener, &node("n1"), Duration::from_secs(3600));
+        samples.iter().for_each(|sample| stream.publish(sample));
+        (stream, address)
+    }
+
+    async fn get(address: SocketAddr, query: &str) -> TcpStream {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.set_recv_buffer_size(4096).unwrap();
+        let mut socket = socket.connect(address).await.unwrap();
+        let request = format!("GET /api/v1/stream?{query} HTTP/1.0\r\n\r\n");
+        socket.write_all(request.as_bytes()).await.unwrap();
+        socket
+    }
+
+    async fn answer(mut socket: TcpStream) -> (String, Vec<u8>) {
+        let mut all = Vec::new();
+        socket.read_to_end(&mut all).await.unwrap();
+        let body = all.split_off(all.windows(4).position(|w| w == b"\r\n\r\n").unwrap() + 4);
+        (String::from_utf8(all).unwrap(), body)
+    }
+
+    #[tokio::test]
+    async fn each_query_gets_its_window_and_is_told_how_much_was_held() {
+        let samples = run(0, 40);
+        let cases = [
+            ("since=5s", 5, 25..31),
+            ("duration=3s", 0, 30..33),
+            ("since=5s&duration=3s", 5, 25..33),
+            ("since=1h", 30, 0..31),
+        ];
+        for (query, held, window) in cases {
+            let (mut stream, address) = serve(&samples[..30]);
+            let socket = get(address, query).await;
+            stream.reader_connected().await;
+            samples[30..].iter().for_each(|s| stream.publish(s));
+
+            let (head, body) = answer(socket).await;
+            let (got, damage) = decode(&body).unwrap();
+            assert!(head.contains(&format!("pipe-look-back-seconds: {held}\r")));
+            assert_eq!(seconds_of(&got[0]), seconds_of(&samples)[window], "{query}");
+            assert_eq!(damage, Default::default());
+        }
+    }
+
+    #[tokio::test]
+    async fn a_bad_duration_and_one_reader_too_many_are_refused() {
+        let (stream, address) = serve(&[]);
+        let (head, body) = answer(get(address, "since=yesterday").await).await;
+        assert!(head.contains(" 400 ") && body.starts_with(b"`since` is not a duration"));
+
+        let mut readers = Vec::new();
+        for _ in 0..MAX_READERS {
+            readers.push(get(address, "").await);
+            stream.reader_connected().await;
+        }
+        assert!(answer(get(address, "").await).await.0.contains(" 503 "));
+    }
+
+    #[tokio::test]
+    async fn idle_connections_push_out_only_one_another() {
+        let (stream, address) = serve(&[]);
+        let _reader = get(address, "").await;
+        stream.reader_connected().await;
+        let mut idle = Vec::new();
+        for _ in 0..=connections::MAX_WAITING {
+            idle.push(TcpStream::connect(address).await.unwrap());
+        }
+        let closed = timeout(STALL / 2, idle[0].read(&mut [0])).await;
+        assert_eq!(closed.unwrap().unwrap(), 0);
+        assert!(stream.has_readers());
+    }
+
+    #[tokio::test]
+    async fn a_reader_that_stalls_is_dropped_and_holds_nobody_up() {
+        let samples = run(0, 1000 + 2 * MAX_LAG as u64);
+        let (past, live) = samples.split_at(1000);
+        let (mut stream, address) = serve(past);
+        let stalled = get(address, "since=1h&follow=true").await;
+        stream.reader_connected().await;
+        let keen = get(address, &format!("duration={}s", live.len())).await;
+        stream.reader_connected().await;
+        let keen = tokio::spawn(answer(keen));
+        for sample in live {
+            stream.publish(sample);
+            sleep(Duration::from_millis(1)).await;
+        }
+
+        let dropped = async {
+            while stream.has_readers() {
+                sleep(Duration::from_millis(50)).await;
+            }
+            answer(stalled).await
+        };
+        let (_, body) = timeout(STALL * 30, dropped).await.unwrap();
+        assert!(decode(&body).unwrap().1.cut_short);
+        let (got, _) = decode(&keen.await.unwrap().1).unwrap();
+        assert_eq!(seconds_of(&got[0]), seconds_of(&samples)[past.len()..]);
+    }
+}

@@ -1,0 +1,242 @@
+//! Turns one generation's counters and events, which name indexes, into each cgroup's activity.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::time::Duration;
+
+use pipe_common::bucket::OF_EPISODES;
+use pipe_common::counter::{CgroupIndex, IDLE, INDEX_MASK, Key, SharedCounters, column};
+use pipe_common::event::Wait;
+use pipe_core::model::identity::{CgroupId, text};
+use pipe_core::model::sample::{Activity, LongWait, WaitedFor};
+
+use super::events::CgroupEvents;
+use super::slices::Slices;
+use super::wall::Wall;
+
+/// The longest wait of each of this many cgroups goes into a sample.
+const WORST_WAITS: usize = 16;
+
+struct PendingActivity {
+    activity: Activity,
+    episodes: Vec<Range<u64>>,
+    unsent_episode_time: u64,
+}
+
+pub struct ActivityBuilder {
+    /// In rising order of cgroup, so `OTHER` is first.
+    pending: Vec<PendingActivity>,
+    position_of_index: Vec<usize>,
+    longest_waits: Vec<Wait>,
+}
+
+impl ActivityBuilder {
+    /// Indexes that are not listed count as `other`.
+    pub fn new(indexes: &[(CgroupIndex, CgroupId)]) -> Self {
+        let mut cgroups: Vec<_> = indexes
+            .iter()
+            .map(|&(_, id)| id)
+            .chain([CgroupId::OTHER])
+            .collect();
+        cgroups.sort_unstable();
+        cgroups.dedup();
+        let mut position_of_index =
+            vec![0; indexes.last().map_or(0, |&(index, _)| index as usize + 1)];
+        for &(index, cgroup) in indexes {
+            position_of_index[index as usize] = cgroups.partition_point(|&id| id < cgroup);
+        }
+        let open = |cgroup| PendingActivity {
+            activity: Activity::none(cgroup),
+            episodes: Vec::new(),
+            unsent_episode_time: 0,
+        };
+        Self {
+            pending: cgroups.into_iter().map(open).collect(),
+            position_of_index,
+            longest_waits: Vec::new(),
+        }
+    }
+
+    pub fn add_events(&mut self, index: CgroupIndex, events: CgroupEvents) {
+        self.longest_waits.extend(events.longest_wait);
+        let pending = self.pending_of(index);
+        pending.activity.waits.merge(&events.waits);
+        for episode in &events.episodes {
+            pending
+                .activity
+                .episodes
+                .record(Duration::from_nanos(episode.end - episode.start));
+        }
+        pending.episodes.extend(events.episodes);
+    }
+
+    /// CPU time goes to `slices`, which outlives the sample.
+    pub fn add_counter(&mut self, key: Key, amount: u64, slices: &mut Slices) {
+        let time = Duration::from_nanos(amount);
+        let count = u32::try_from(amount).unwrap_or(u32::MAX);
+        let holder = self.holder(key.column() & INDEX_MASK);
+        let pending = self.pending_of(key.cgroup_index());
+        let activity = &mut pending.activity;
+        match key.column() {
+            at @ column::WAITS..column::EPISODES => {
+                activity
+                    .waits
+                    .record_kernel_bucket((at - column::WAITS) as usize, count);
+            }
+            at @ column::EPISODES..column::CPU_SLICES => {
+                activity.episodes.record_kernel_bucket(
+                    OF_EPISODES.start + (at - column::EPISODES) as usize,
+                    count,
+                );
+            }
+            at @ column::CPU_SLICES..column::WAITED_THROTTLED => {
+                slices.add(
+                    key.cgroup_index(),
+                    (at - column::CPU_SLICES) as usize,
+                    amount,
+                );
+            }
+            column::WAITED_THROTTLED => activity.waited.throttle += time,
+            column::UNSENT_EPISODE_TIME => pending.unsent_episode_time += amount,
+            _ => blame(&mut activity.waited, holder, time),
+        }
+    }
+
+    /// Empties a cgroup's shared counters.
+    pub fn add_shared_counters(
+        &mut self,
+        index: CgroupIndex,
+        shared: &SharedCounters,
+        slices: &mut Slices,
+    ) {
+        let due = shared.readings_due.atomic();
+        if (due.fetch_update(AcqRel, Acquire, |due| due.checked_sub(1))).is_err() {
+            return;
+        }
+        let mut add = |column, amount| {
+            if amount != 0 {
+                self.add_counter(Key::new(index, column), amount, slices);
+            }
+        };
+        for (column, count) in (0..).zip(&shared.counts) {
+            add(column, count.take().into());
+        }
+        for (column, time) in (column::CPU_SLICES..).zip(&shared.times) {
+            add(column, time.take());
+        }
+        add(column::HELD_BY + index, shared.waited_for_itself.take());
+        add(column::HELD_BY + IDLE, shared.waited_for_wakeup.take());
+        for (culprit, time) in shared.culprits.iter().zip(&shared.culprit_times) {
+            let time = time.take();
+            add(column::HELD_BY + CgroupIndex::from(culprit.get()), time);
+        }
+    }
+
+    /// Of `times`, those past the sample's `slices` count only in the total.
+    pub fn add_cpu(&mut self, index: CgroupIndex, times: &[u64], slices: usize) {
+        let activity = &mut self.pending_of(index).activity;
+        let microseconds = times.iter().map(|time| (time + 500) / 1000);
+        let total = microseconds.clone().sum();
+        if total != 0 {
+            activity.cpu += Duration::from_micros(total);
+            activity.cpu_slices.resize(slices, 0);
+            for (slice, more) in activity.cpu_slices.iter_mut().zip(microseconds) {
+                *slice += more as u32;
+            }
+        }
+    }
+
+    pub fn worst_waits(&mut self, now: u64) -> Vec<LongWait> {
+        self.longest_waits
+            .sort_unstable_by_key(|wait| Reverse(wait.duration));
+        let worst = self.longest_waits.iter().take(WORST_WAITS);
+        worst.map(|wait| self.long_wait(wait, now)).collect()
+    }
+
+    pub fn long_wait(&self, wait: &Wait, now: u64) -> LongWait {
+        let mut waited = WaitedFor {
+            throttle: Duration::from_nanos(wait.throttled),
+            ..WaitedFor::default()
+        };
+        for share in wait.holders.iter().take(wait.holder_count as usize) {
+            blame(
+                &mut waited,
+                self.holder(share.holder()),
+                Duration::from_nanos(share.time()),
+            );
+        }
+        let name = wait.thread_name.split(|&byte| byte == 0).next();
+        LongWait {
+            cgroup: self.cgroup(wait.cgroup_index),
+            thread_id: wait.thread_id,
+            thread_name: text(name.unwrap_or_default()),
+            cpu: wait.cpu as u16,
+            ended_ago: Duration::from_nanos(now.saturating_sub(wait.end)),
+            duration: Duration::from_nanos(wait.duration),
+            waited,
+        }
+    }
+
+    /// `walls` carries each cgroup's latest episodes from one sample of `duration` to the next.
+    pub fn close(self, walls: &mut HashMap<CgroupId, Wall>, duration: u64) -> Vec<Activity> {
+        walls.retain(|id, _| {
+            self.pending
+                .binary_search_by_key(id, |it| it.activity.cgroup)
+                .is_ok()
+        });
+        let close = |PendingActivity {
+                         mut activity,
+                         episodes,
+                         unsent_episode_time: unsent,
+                     }| {
+            let sent: u64 = episodes
+                .iter()
+                .map(|episode| episode.end - episode.start)
+                .sum();
+            if sent + unsent != 0 {
+                let wall = walls
+                    .entry(activity.cgroup)
+                    .or_default()
+                    .add(&episodes, unsent, duration);
+                activity.throttled = Duration::from_nanos(sent + unsent);
+                activity.throttled_wall = Duration::from_nanos(wall);
+            }
+            (activity != Activity::none(activity.cgroup)).then_some(activity)
+        };
+        self.pending.into_iter().filter_map(close).collect()
+    }
+
+    fn position(&self, index: CgroupIndex) -> usize {
+        self.position_of_index
+            .get(index as usize)
+            .copied()
+            .unwrap_or(0)
+    }
+
+    fn pending_of(&mut self, index: CgroupIndex) -> &mut PendingActivity {
+        let position = self.position(index);
+        &mut self.pending[position]
+    }
+
+    fn cgroup(&self, index: CgroupIndex) -> CgroupId {
+        self.pending[self.position(index)].activity.cgroup
+    }
+
+    /// `None` for an idle CPU.
+    fn holder(&self, index: CgroupIndex) -> Option<CgroupId> {
+        (index != IDLE).then(|| self.cgroup(index))
+    }
+}
+
+fn blame(waited: &mut WaitedFor, holder: Option<CgroupId>, time: Duration) {
+    match holder {
+        _ if time.is_zero() => {}
+        None => waited.wakeup += time,
+        Some(holder) => match waited.holders.binary_search_by_key(&holder, |&(id, _)| id) {
+            Ok(at) => waited.holders[at].1 += time,
+            Err(at) => waited.holders.insert(at, (holder, time)),
+        },
+    }
+}

@@ -1,0 +1,198 @@
+//! Samples of the machine that the agent runs on.
+
+mod node_cpu;
+mod tracker;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use pipe_core::model::node::{HookMode, Node};
+use pipe_core::model::sample::{Loss, Sample};
+use tokio::time::{Instant, sleep_until};
+
+use self::node_cpu::NodeCpuReader;
+use self::tracker::CgroupTracker;
+use super::cgroup::{self, Hierarchy};
+use super::kernel::{self, Probe, Sizes, Types};
+use super::pods::{self, Names};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+
+/// How often the ring buffer is emptied when every wait goes through it.
+const UNCAPPED_INTERVAL: Duration = Duration::from_millis(20);
+
+/// How often free memory goes back to the kernel. Doing so at once would add a tenth to the CPU used.
+const TRIM_INTERVAL: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// `None` takes the best mode that the kernel grants.
+    pub hooks: Option<HookMode>,
+    pub event_threshold: Duration,
+    /// `None` sizes the ring buffer by the number of CPUs.
+    pub ring_buffer_bytes: Option<u32>,
+    /// From 1 to [`MAX_CGROUPS`].
+    pub max_cgroups: u16,
+    pub btf: PathBuf,
+    pub cgroup_root: PathBuf,
+    pub log_root: PathBuf,
+    pub node_name: Option<String>,
+}
+
+pub const MAX_CGROUPS: u16 = 16_000;
+
+impl Settings {
+    pub fn sizes(&self) -> Result<Sizes, Error> {
+        let cpus = aya::util::nr_cpus().map_err(|(file, error)| Error::Cpus(file, error))?;
+        Ok(Sizes {
+            cpus: cpus as u32,
+            max_cgroups: self.max_cgroups,
+            event_threshold: self.event_threshold,
+            ring_buffer_bytes: self.ring_buffer_bytes,
+        })
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Kernel(#[from] kernel::Error),
+    #[error(transparent)]
+    Cgroup(#[from] cgroup::Error),
+    #[error(transparent)]
+    Names(#[from] pods::Error),
+    #[error("cannot count the CPUs in {0}")]
+    Cpus(&'static str, #[source] io::Error),
+    #[error("cannot read the node's CPU time")]
+    NodeCpu(#[from] procfs::ProcError),
+}
+
+pub struct Live {
+    node: Node,
+    probe: Probe,
+    tracker: CgroupTracker,
+    node_cpu: NodeCpuReader,
+    is_uncapped: bool,
+    lists_unfinished_waits: bool,
+    sampled_at: Instant,
+    due_at: Instant,
+    trimmed_at: Instant,
+}
+
+impl Live {
+    /// Attaches to the kernel. The first sample starts when this returns.
+    pub async fn attach(settings: &Settings) -> Result<Self, Error> {
+        kernel::check_capabilities()?;
+        kernel::check_lockdown()?;
+        let hierarchy = Hierarchy::find(&settings.cgroup_root)?;
+        if !hierarchy.is_whole() {
+            let mount = &hierarchy.mount;
+            tracing::warn!(
+                "{mount:?} shows only some of the host's cgroups; the rest count as `other`"
+            );
+        }
+        let names = Names::start(&settings.log_root, settings.node_name.as_deref()).await?;
+        let mut probe = Probe::attach(
+            &Types::read(&settings.btf)?,
+            &settings.sizes()?,
+            settings.hooks,
+        )?;
+        // Parsing BTF takes several times the memory that the agent needs afterwards.
+        mimalloc::collect(true);
+
+        let system = rustix::system::uname();
+        let online = aya::util::online_cpus().map_err(|(file, error)| Error::Cpus(file, error))?;
+        let host_name = || system.nodename().to_string_lossy().into_owned();
+        let node = Node {
+            name: settings.node_name.clone().unwrap_or_else(host_name),
+            kernel: system.release().to_string_lossy().into_owned(),
+            hooks: probe.hooks,
+            cgroup_version: hierarchy.version as u8,
+            cpus: online.len() as u32,
+            agent_version: env!("CARGO_PKG_VERSION").to_owned(),
+        };
+
+        let mut tracker = CgroupTracker::new(hierarchy, names, settings.max_cgroups);
+        let mut node_cpu = NodeCpuReader::open()?;
+        let now = Instant::from_std(probe.start(&mut tracker)?);
+        node_cpu.take()?;
+        Ok(Self {
+            node,
+            probe,
+            tracker,
+            node_cpu,
+            is_uncapped: settings.event_threshold.is_zero(),
+            lists_unfinished_waits: false,
+            sampled_at: now,
+            due_at: now + INTERVAL,
+            trimmed_at: now,
+        })
+    }
+
+    pub fn node(&self) -> &Node {
+        &self.node
+    }
+
+    /// Whether samples list the waits still going on, which costs the task iterator.
+    pub fn list_unfinished_waits(&mut self, wanted: bool) {
+        self.lists_unfinished_waits = wanted;
+    }
+
+    /// Waits for the current second to end. Cancelling it loses nothing.
+    pub async fn next(&mut self) -> Result<Sample, Error> {
+        if self.trimmed_at.elapsed() >= TRIM_INTERVAL {
+            self.trimmed_at = Instant::now();
+            mimalloc::collect(true);
+        }
+        while self.is_uncapped && Instant::now() + UNCAPPED_INTERVAL < self.due_at {
+            tokio::time::sleep(UNCAPPED_INTERVAL).await;
+            self.probe.read_events();
+        }
+        sleep_until(self.due_at).await;
+        let sample = self.sample(false);
+        // Keeps to the beat, and skips those that a held-up agent missed. However long the sample
+        // took, probes and scrapes get their turn before the next.
+        while self.due_at < Instant::now() + INTERVAL / 2 {
+            self.due_at += INTERVAL;
+        }
+        sample
+    }
+
+    /// The rest of the run, up to now, with the waits still going on. Detaches from the kernel.
+    pub fn finish(mut self) -> Result<Sample, Error> {
+        self.lists_unfinished_waits = true;
+        self.tracker.is_thorough = true;
+        self.sample(true)
+    }
+
+    fn sample(&mut self, is_last: bool) -> Result<Sample, Error> {
+        let (now, ended_at) = (Instant::now(), SystemTime::now());
+        let node_cpu = self.node_cpu.take()?;
+        let reading = self
+            .probe
+            .read(&mut self.tracker, self.lists_unfinished_waits, is_last)?;
+        let updates = std::mem::take(&mut self.tracker.updates);
+
+        let mut losses = BTreeMap::from([(Loss::CgroupLimit, updates.refused)]);
+        for (loss, count) in reading.losses {
+            *losses.entry(loss).or_default() += count;
+        }
+        Ok(Sample {
+            ended_at,
+            duration: now - std::mem::replace(&mut self.sampled_at, now),
+            slices: reading.slices,
+            described: updates.described.into_iter().collect(),
+            removed: updates.removed,
+            activity: reading.activity,
+            worst_waits: reading.worst_waits,
+            unfinished_waits: reading.unfinished_waits,
+            node_cpu,
+            losses: losses
+                .into_iter()
+                .filter(|&(_, count)| count != 0)
+                .collect(),
+        })
+    }
+}

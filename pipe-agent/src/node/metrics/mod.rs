@@ -1,0 +1,96 @@
+//! A scrape in Prometheus's text and protobuf formats, described in docs/metrics.md.
+
+mod families;
+mod format;
+mod histogram;
+mod proto;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::sync::Arc;
+
+use pipe_core::model::metrics::Metrics;
+use prost::Message;
+
+use self::families::{FAMILIES, Family, Source};
+pub use self::format::Format;
+use self::proto::{Metric, MetricFamily};
+
+/// A whole scrape is megabytes, so it is made a few containers at a time, as it is sent.
+const CONTAINERS_PER_CHUNK: usize = 16;
+
+pub fn encode(metrics: Metrics, format: Format) -> impl Iterator<Item = Vec<u8>> + Send {
+    let metrics = Arc::new(metrics);
+    FAMILIES.iter().flat_map(move |family| {
+        let batches = batches(family, metrics.clone(), format);
+        let chunks: Box<dyn Iterator<Item = Vec<u8>> + Send> = match format {
+            Format::Text => {
+                Box::new((batches.enumerate()).map(|(at, batch)| as_text(family, &batch, at == 0)))
+            }
+            Format::Protobuf => Box::new(as_protobuf(family, batches).into_iter()),
+        };
+        chunks
+    })
+}
+
+/// The family's series, a few containers at a time. No batch is empty.
+fn batches(
+    family: &'static Family,
+    metrics: Arc<Metrics>,
+    format: Format,
+) -> impl Iterator<Item = Vec<Metric>> {
+    let count = match family.source {
+        Source::Node(_) => 1,
+        Source::Container(_) => metrics.containers.len(),
+    };
+    let batch = move |start| -> Vec<Metric> {
+        match family.source {
+            Source::Node(series) => series(&metrics),
+            Source::Container(series) => (metrics.containers[start..].iter())
+                .take(CONTAINERS_PER_CHUNK)
+                .flat_map(|totals| {
+                    let series = series(totals, format).into_iter();
+                    series.map(|one| families::labelled(&totals.container, one))
+                })
+                .collect(),
+        }
+    };
+    let batches = (0..count).step_by(CONTAINERS_PER_CHUNK).map(batch);
+    batches.filter(|batch| !batch.is_empty())
+}
+
+fn as_text(family: &Family, batch: &[Metric], is_first: bool) -> Vec<u8> {
+    let mut out = String::new();
+    let mut write = || {
+        if is_first {
+            text::write_heading(&mut out, family)?;
+        }
+        (batch.iter()).try_for_each(|series| text::write_series(&mut out, family.name, series))
+    };
+    write().expect("writing to memory cannot fail");
+    out.into_bytes()
+}
+
+/// One length-delimited message, or nothing for a family without series. In protobuf, messages
+/// written back to back read as their merger, so only one batch is ever held unencoded.
+fn as_protobuf(family: &Family, batches: impl Iterator<Item = Vec<Metric>>) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    for metric in batches {
+        let is_first = bytes.is_empty();
+        let part = MetricFamily {
+            name: is_first.then(|| family.name.to_owned()),
+            help: is_first.then(|| family.help.to_owned()),
+            kind: is_first.then_some(family.kind.into()),
+            metric,
+        };
+        part.encode(&mut bytes).expect("a vector grows");
+    }
+    if bytes.is_empty() {
+        return None;
+    }
+    let mut length = Vec::new();
+    prost::encode_length_delimiter(bytes.len(), &mut length).expect("a vector grows");
+    bytes.splice(..0, length);
+    Some(bytes)
+}

@@ -1,0 +1,15 @@
+//! The profiler of one node.
+//!
+//! [`live`] makes a sample each second, from what the [`kernel`] programs counted, the [`cgroup`]
+//! files and the names of [`pods`]. Each [`command`] sends the samples somewhere: to a report, or
+//! through [`http`] to Prometheus as [`metrics`] and to `kubectl pipe` as a stream.
+
+mod cgroup;
+pub mod command;
+mod demo;
+mod doctor;
+mod http;
+mod kernel;
+mod live;
+mod metrics;
+mod pods;

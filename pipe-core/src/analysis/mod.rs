@@ -1,0 +1,6 @@
+//! What the figures mean. These functions return data; `pipe-view` puts it into words.
+
+mod advice;
+pub mod report;
+pub mod verdict;
+mod what_if;

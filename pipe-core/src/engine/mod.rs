@@ -1,0 +1,23 @@
+//! Samples in, figures per container out. No I/O and no clock, so a replay gives the same result.
+//!
+//! [`Window`] sums a stretch of time for a report. [`Counters`] runs for months, for Prometheus.
+//! [`Recent`] slides, for `top`, and [`Timeline`] keeps figures over time, for charts.
+
+mod counters;
+mod directory;
+mod fold;
+mod quota;
+mod ranking;
+mod recent;
+mod series;
+mod tally;
+mod timeline;
+mod window;
+
+pub use counters::Counters;
+pub use recent::Recent;
+pub use timeline::{Past, Timeline};
+pub use window::Window;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,214 @@
+//! Made-up samples for tests, which read like their scenario.
+
+use std::time::{Duration, SystemTime};
+
+use crate::engine::{Counters, Window};
+use crate::model::histogram::Histogram;
+use crate::model::identity::{CgroupId, Description, Limit, Owner, Pod, PodName, Qos, Workload};
+use crate::model::node::{HookMode, Node};
+use crate::model::sample::{Activity, Loss, NodeCpu, SLICE, Sample};
+use crate::model::snapshot::Snapshot;
+
+pub fn ms(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}
+
+pub fn node() -> Node {
+    Node {
+        name: "n1".to_owned(),
+        kernel: "6.12.0".to_owned(),
+        hooks: HookMode::Fentry,
+        cgroup_version: 2,
+        cpus: 4,
+        agent_version: "1.2.3".to_owned(),
+    }
+}
+
+pub fn host(path: &str) -> Description {
+    Description {
+        path: path.to_owned(),
+        owner: Owner::Host,
+        limit: None,
+    }
+}
+
+/// A run of a pod's container whose name is still awaited.
+pub fn unnamed(pod: &str, run: u64) -> Description {
+    let path = format!("/kubepods/pod-{pod}/run{run}");
+    let owner = Pod {
+        root: path.clone(),
+        uid: format!("uid-{pod}"),
+        qos: Qos::Burstable,
+        container_id: Some(format!("run{run}")),
+        name: None,
+        request_millicores: None,
+    };
+    Description {
+        owner: Owner::Pod(Box::new(owner)),
+        ..host(&path)
+    }
+}
+
+/// The container `app` of a pod in `shop`. The pod `cart-0` belongs to the workload `cart`.
+pub fn named(pod: &str, run: u64) -> Description {
+    unnamed(pod, run).with_pod(|owner| {
+        let workload = pod.split_once('-').map(|(name, _)| Workload {
+            name: name.to_owned(),
+            kind: "statefulset".to_owned(),
+        });
+        owner.name = Some(PodName {
+            namespace: "shop".to_owned(),
+            pod: pod.to_owned(),
+            container: Some("app".to_owned()),
+            workload,
+        });
+    })
+}
+
+impl Description {
+    pub fn limited_to(mut self, cores: f64) -> Self {
+        self.limit = Some(Limit {
+            quota: Duration::from_micros((cores * 1e5).round() as u64),
+            period: SLICE,
+            set_on: self.path.clone(),
+        });
+        self
+    }
+
+    pub fn requesting(self, millicores: u64) -> Self {
+        self.with_pod(|pod| pod.request_millicores = Some(millicores))
+    }
+
+    pub fn nested(mut self, name: &str) -> Self {
+        self.path = format!("{}/{name}", self.path);
+        self
+    }
+
+    fn with_pod(mut self, change: impl FnOnce(&mut Pod)) -> Self {
+        if let Owner::Pod(pod) = &mut self.owner {
+            change(pod);
+        }
+        self
+    }
+}
+
+/// A second in which nothing happened.
+pub fn second() -> Sample {
+    Sample {
+        ended_at: SystemTime::UNIX_EPOCH,
+        duration: ms(1000),
+        slices: 10,
+        described: Vec::new(),
+        removed: Vec::new(),
+        activity: Vec::new(),
+        worst_waits: Vec::new(),
+        unfinished_waits: Vec::new(),
+        node_cpu: NodeCpu::default(),
+        losses: Vec::new(),
+    }
+}
+
+impl Sample {
+    pub fn describing(mut self, id: u64, description: Description) -> Self {
+        self.described.push((CgroupId(id), description));
+        self
+    }
+
+    pub fn removing(mut self, id: u64) -> Self {
+        self.removed.push(CgroupId(id));
+        self
+    }
+
+    pub fn with(mut self, activity: Activity) -> Self {
+        self.activity.push(activity);
+        self.activity.sort_by_key(|activity| activity.cgroup);
+        self
+    }
+
+    /// This second, and then its activity again and again.
+    pub fn lasting(self, seconds: usize) -> Vec<Self> {
+        let again = Self {
+            activity: self.activity.clone(),
+            ..second()
+        };
+        [vec![self], vec![again; seconds - 1]].concat()
+    }
+}
+
+/// A cgroup that used this many milliseconds, evenly.
+pub fn ran(id: u64, milliseconds: u32) -> Activity {
+    Activity {
+        cpu: ms(milliseconds.into()),
+        cpu_slices: vec![milliseconds * 100; 10],
+        ..Activity::none(CgroupId(id))
+    }
+}
+
+impl Activity {
+    /// In milliseconds a slice.
+    pub fn in_slices(mut self, slices: [u32; 10]) -> Self {
+        self.cpu = ms(slices.iter().sum::<u32>().into());
+        self.cpu_slices = slices.map(|used| used * 1000).into();
+        self
+    }
+
+    pub fn behind(mut self, holder: u64, milliseconds: u64) -> Self {
+        self.waits.record(ms(milliseconds));
+        let holders = &mut self.waited.holders;
+        holders.push((CgroupId(holder), ms(milliseconds)));
+        self
+    }
+
+    pub fn woken_in(mut self, milliseconds: u64) -> Self {
+        self.waits.record(ms(milliseconds));
+        self.waited.wakeup += ms(milliseconds);
+        self
+    }
+
+    /// Frozen in each of ten periods.
+    pub fn frozen(mut self, milliseconds: u64, cpus: u32, threads: u32) -> Self {
+        let (each, all) = (ms(milliseconds), ms(milliseconds * 10));
+        let record = |into: &mut Histogram, n| (0..n * 10).for_each(|_| into.record(each));
+        record(&mut self.waits, threads);
+        record(&mut self.episodes, cpus);
+        self.waited.throttle += all * threads;
+        self.throttled += all * cpus;
+        self.throttled_wall += all;
+        self
+    }
+}
+
+/// The samples follow one another from 2026-12-25T03:00:00Z.
+pub fn snapshot(samples: impl IntoIterator<Item = Sample>, what_if: &[f64]) -> Snapshot {
+    let mut window = Window::new(node(), what_if);
+    let mut now = SystemTime::UNIX_EPOCH + Duration::from_secs(1_798_167_600);
+    for mut sample in samples {
+        now += sample.duration;
+        sample.ended_at = now;
+        window.add(&sample);
+    }
+    window.snapshot()
+}
+
+pub fn counted(samples: impl IntoIterator<Item = Sample>) -> Counters {
+    let mut counters = Counters::new(node());
+    samples.into_iter().for_each(|sample| counters.add(&sample));
+    counters
+}
+
+/// Ten seconds of a throttled pod beside a cgroup with an odd name, for the golden outputs.
+pub fn small_node() -> Vec<Sample> {
+    const ODD: &str = "/odd \"name\" \\ \u{1b}[2J";
+    let mut sample = second()
+        .describing(1, named("cart-0", 1).limited_to(0.3).requesting(250))
+        .describing(2, host(ODD))
+        .with(ran(1, 300).frozen(69, 1, 1).behind(2, 10))
+        .with(
+            ran(2, 0)
+                .in_slices([100, 100, 0, 0, 0, 0, 0, 0, 0, 40])
+                .woken_in(1),
+        );
+    sample.losses = vec![(Loss::RingFull, 3)];
+    sample.node_cpu.busy = ms(5400);
+    sample.lasting(10)
+}

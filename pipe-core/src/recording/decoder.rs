@@ -1,0 +1,219 @@
+//! Turns bytes back into samples, passing on only what is intact and rightly named.
+
+use std::collections::{BTreeSet, HashMap};
+use std::mem;
+
+use bytes::{Buf, BytesMut};
+
+use super::columns::{Column, Source};
+use super::frame::{self, FILE_HEADER_BYTES, Frame, Kind, MAGIC, Next, VERSION};
+use super::message::{Message, NodeIndex};
+use super::{sample, wire};
+use crate::model::identity::{CgroupId, Description};
+
+/// The most that names waiting for their sample may take, over all nodes.
+const MAX_PENDING_BYTES: usize = 96 << 20;
+const MAX_NOTE_BYTES: usize = 4096;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("it is not a Pipe recording; `pipe-agent profile --record FILE` makes one")]
+    NotARecording,
+    #[error("it is empty, or was cut short within its first {FILE_HEADER_BYTES} bytes")]
+    NoHeader,
+    #[error(
+        "it has format version {0}, newer than version {VERSION}, which this Pipe reads; \
+         upgrade Pipe"
+    )]
+    NewerVersion(u32),
+}
+
+/// What could not be read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Damage {
+    pub cut_short: bool,
+    pub bytes: u64,
+    /// Intact, but dropped because a change of names before them was lost.
+    pub nameless_samples: u64,
+    /// Bytes that follow the end frame.
+    pub trailing_bytes: u64,
+}
+
+/// Takes a recording in pieces of any size, from a file or a connection.
+#[derive(Default)]
+pub struct Decoder {
+    input: BytesMut,
+    opened: bool,
+    ended: bool,
+    nodes: HashMap<u16, Names>,
+    pending_bytes: usize,
+    damage: Damage,
+}
+
+/// The changes of name that go with a node's next sample.
+#[derive(Default)]
+struct Names {
+    generation: u32,
+    /// Tells, at a checkpoint that follows damage, which cgroups went meanwhile.
+    live: BTreeSet<CgroupId>,
+    described: Vec<(CgroupId, Description)>,
+    removed: Vec<CgroupId>,
+    bytes: usize,
+}
+
+struct Malformed;
+
+impl Decoder {
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.input.extend_from_slice(bytes);
+    }
+
+    /// The next message, or `None` if that takes more bytes.
+    pub fn next_message(&mut self) -> Result<Option<Message>, Error> {
+        if !self.opened && !self.open()? {
+            return Ok(None);
+        }
+        while !self.ended {
+            match frame::next(&mut self.input) {
+                Next::Incomplete => return Ok(None),
+                Next::Damaged(bytes) => self.damage.bytes += bytes as u64,
+                Next::Intact(frame) => match self.read(&frame) {
+                    Ok(None) => {}
+                    Ok(message) => return Ok(message),
+                    Err(Malformed) => self.damage.bytes += frame.size() as u64,
+                },
+            }
+        }
+        self.damage.trailing_bytes += mem::take(&mut self.input).len() as u64;
+        Ok(None)
+    }
+
+    /// Call it when there are no more bytes, and [`Self::next_message`] has returned `None`.
+    pub fn finish(self) -> Result<Damage, Error> {
+        if !self.opened {
+            return Err(Error::NoHeader);
+        }
+        Ok(Damage {
+            cut_short: !self.ended,
+            ..self.damage
+        })
+    }
+
+    fn open(&mut self) -> Result<bool, Error> {
+        if self.input.iter().zip(MAGIC).any(|(got, want)| got != want) {
+            return Err(Error::NotARecording);
+        }
+        if self.input.len() < FILE_HEADER_BYTES {
+            return Ok(false);
+        }
+        self.input.advance(MAGIC.len());
+        match self.input.get_u32_le() {
+            0 => return Err(Error::NotARecording),
+            VERSION => self.opened = true,
+            newer => return Err(Error::NewerVersion(newer)),
+        }
+        Ok(true)
+    }
+
+    fn read(&mut self, frame: &Frame) -> Result<Option<Message>, Malformed> {
+        let label = frame.label;
+        let known = self.nodes.get(&label.node).map(|names| names.generation);
+        let in_step = known == Some(label.generation);
+        match label.kind {
+            Kind::CHECKPOINT if !in_step => {
+                let (node, described) = parse(frame, |input| {
+                    Some((wire::take_node(input)?, input.list(wire::take_description)?))
+                })?;
+                let still_live = described.iter().map(|&(id, _)| id).collect();
+                let went = |names: &Names| names.live.difference(&still_live).copied().collect();
+                let removed = self.nodes.get(&label.node).map(went).unwrap_or_default();
+                self.hold(frame, described, removed)?;
+                let message = Message::Node(NodeIndex(label.node), node);
+                return Ok(known.is_none().then_some(message));
+            }
+            Kind::NAMES if known == Some(label.generation.wrapping_sub(1)) => {
+                let (described, removed) = parse(frame, |input| {
+                    let described = input.list(wire::take_description)?;
+                    Some((
+                        described,
+                        input.list(|i| i.take(Column::Ids).map(CgroupId))?,
+                    ))
+                })?;
+                self.hold(frame, described, removed)?;
+            }
+            Kind::SAMPLE if in_step => {
+                let mut sample = parse(frame, sample::decode)?;
+                let names = self.nodes.entry(label.node).or_default();
+                sample.described = mem::take(&mut names.described);
+                sample.removed = mem::take(&mut names.removed);
+                self.pending_bytes -= mem::take(&mut names.bytes);
+                return Ok(Some(Message::Sample(NodeIndex(label.node), sample)));
+            }
+            Kind::SAMPLE => self.damage.nameless_samples += 1,
+            Kind::FOCUS => return Ok(Some(Message::Focus(parse(frame, wire::take_focus)?))),
+            Kind::NOTE => {
+                let mut note: String = parse(frame, |input| input.take(Column::General))?;
+                note.truncate(note.floor_char_boundary(MAX_NOTE_BYTES));
+                note.shrink_to_fit();
+                return Ok(Some(Message::Note(note)));
+            }
+            Kind::END => self.ended = true,
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    fn hold(
+        &mut self,
+        frame: &Frame,
+        described: Vec<(CgroupId, Description)>,
+        removed: Vec<CgroupId>,
+    ) -> Result<(), Malformed> {
+        let bytes = frame.unpacked_bytes + size_of_val(&*described) + size_of_val(&*removed);
+        if self.pending_bytes + bytes > MAX_PENDING_BYTES {
+            return Err(Malformed);
+        }
+        self.pending_bytes += bytes;
+        let names = self.nodes.entry(frame.label.node).or_default();
+        names.generation = frame.label.generation;
+        names.live.extend(described.iter().map(|&(id, _)| id));
+        for id in &removed {
+            names.live.remove(id);
+        }
+        names.described.extend(described);
+        names.removed.extend(removed);
+        names.bytes += bytes;
+        Ok(())
+    }
+}
+
+fn parse<T>(frame: &Frame, take: impl FnOnce(&mut Source) -> Option<T>) -> Result<T, Malformed> {
+    let payload = frame.unpack().ok_or(Malformed)?;
+    let mut input = Source::new(&payload).ok_or(Malformed)?;
+    take(&mut input).ok_or(Malformed)
+}
+
+impl Damage {
+    /// One sentence for each kind of damage, to follow the name of the file or node.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.cut_short {
+            warnings
+                .push("was cut short; the figures cover the intact seconds before the cut".into());
+        }
+        if self.bytes > 0 || self.nameless_samples > 0 {
+            warnings.push(format!(
+                "is damaged; the figures leave out {} unreadable bytes, and {} seconds whose \
+                 names were lost",
+                self.bytes, self.nameless_samples
+            ));
+        }
+        if self.trailing_bytes > 0 {
+            warnings.push(format!(
+                "has {} bytes after its end, which were not read",
+                self.trailing_bytes
+            ));
+        }
+        warnings
+    }
+}

@@ -1,0 +1,192 @@
+//! Round trips, damage and the version-1 fixture.
+
+use std::collections::BTreeSet;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::columns::{Column, Sink};
+use super::decoder::Damage;
+use super::fixtures::*;
+use super::frame::{self, Kind, Label};
+use super::*;
+use crate::model::focus::{Focus, Subject};
+use crate::model::identity::CgroupId;
+use crate::model::sample::Sample;
+
+/// Never rewrite this file: every later version of Pipe has to read it.
+const FIXTURE: &[u8] = include_bytes!("../../../tests/fixtures/version-1.pipe");
+
+fn messages() -> Vec<Message> {
+    let (namespace, name) = (String::from("shop"), String::from("cart"));
+    let mut messages = vec![
+        Message::Focus(Focus {
+            title: "statefulset shop/cart".into(),
+            any_of: vec![
+                Subject::Pod {
+                    namespace: namespace.clone(),
+                    name: "cart-2".into(),
+                },
+                Subject::Workload {
+                    namespace,
+                    kind: "statefulset".into(),
+                    name,
+                },
+            ],
+        }),
+        Message::Note("node n3 did not answer".into()),
+    ];
+    for (second, pair) in run(0, 65).into_iter().zip(run(1, 65)).enumerate() {
+        for (index, sample) in (0..).zip(<[_; 2]>::from(pair)) {
+            if second == 0 {
+                let name = format!("n{}", index + 1);
+                messages.push(Message::Node(NodeIndex(index), node(&name)));
+            }
+            messages.push(Message::Sample(NodeIndex(index), sample));
+        }
+    }
+    messages
+}
+
+fn encode(messages: &[Message]) -> Vec<u8> {
+    let mut writer = Writer::new(Vec::new()).unwrap();
+    for message in messages {
+        writer.write(message).unwrap();
+    }
+    writer.finish().unwrap()
+}
+
+fn left_at_the_end(samples: &[Sample]) -> BTreeSet<CgroupId> {
+    let mut live = BTreeSet::new();
+    for sample in samples {
+        live.extend(sample.described.iter().map(|&(id, _)| id));
+        live.retain(|id| !sample.removed.contains(id));
+    }
+    live
+}
+
+#[test]
+fn everything_comes_back_as_it_was_written_in_pieces_of_any_size() {
+    let bytes = encode(&messages());
+    for piece in [1, 26, 4096, bytes.len()] {
+        assert_eq!(read(&bytes, piece), Ok((messages(), Damage::default())));
+    }
+}
+
+#[test]
+fn the_version_1_fixture_still_reads() {
+    assert_eq!(read(FIXTURE, 4096), Ok((messages(), Damage::default())));
+}
+
+#[test]
+fn other_files_and_newer_versions_are_named_as_such() {
+    assert_eq!(read(b"{\"schema\": 1}", 9), Err(Error::NotARecording));
+    assert_eq!(read(b"", 9), Err(Error::NoHeader));
+    assert_eq!(
+        read(b"\x89PipeRec\x02\0\0\0", 9),
+        Err(Error::NewerVersion(2))
+    );
+}
+
+#[test]
+fn a_second_recording_appended_to_the_first_is_not_mixed_in() {
+    let (got, damage) = read(&FIXTURE.repeat(2), 4096).unwrap();
+    assert_eq!(got, messages());
+    assert_eq!(damage.trailing_bytes, FIXTURE.len() as u64);
+}
+
+/// A recording that ends with `payload`, under good checksums.
+fn forged(kind: Kind, payload: &[Vec<u8>]) -> Vec<u8> {
+    let mut encoder = encoder::NodeEncoder::new(NodeIndex(0), node("n1"));
+    let checkpoint = encoder.encode(&run(0, 1)[0]).unwrap().checkpoint.unwrap();
+    let label = Label {
+        generation: u32::from(kind == Kind::NAMES),
+        ..Label::global(kind)
+    };
+    let frame = frame::pack(label, payload).unwrap();
+    [frame::file_header(), checkpoint, frame].concat()
+}
+
+#[test]
+fn a_length_that_no_memory_could_hold_is_damage() {
+    for length in [1 << 30, 1 << 50, u64::MAX] {
+        let mut payload = Sink::default();
+        payload.put(Column::General, length);
+        let (_, damage) = decode(&forged(Kind::NAMES, &payload.into_parts())).unwrap();
+        assert!(damage.bytes > 0);
+    }
+}
+
+#[test]
+fn a_frame_of_an_unknown_kind_is_skipped() {
+    let (_, damage) = decode(&forged(Kind(200), &[vec![1, 2, 3]])).unwrap();
+    assert_eq!(damage.bytes, 0);
+}
+
+#[test]
+fn a_short_recording_survives_a_cut_or_a_flip_at_every_byte() {
+    let written = &messages()[..4];
+    let bytes = encode(written);
+    for at in 0..bytes.len() {
+        let mut flipped = bytes.clone();
+        flipped[at] ^= 1 << (at % 8);
+        for broken in [&bytes[..at], &flipped] {
+            match read(broken, 4096) {
+                Ok((got, damage)) => {
+                    assert!(
+                        got.iter().all(|message| written.contains(message)),
+                        "at {at}"
+                    );
+                    assert!(!damage.warnings().is_empty(), "at {at}");
+                }
+                Err(_) => assert!(at < frame::FILE_HEADER_BYTES),
+            }
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 96,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn a_cut_keeps_every_whole_frame_before_it(at in 12..FIXTURE.len()) {
+        let (got, damage) = read(&FIXTURE[..at], 4096).unwrap();
+        prop_assert_eq!(damage, Damage { cut_short: true, ..Damage::default() });
+        prop_assert_eq!(&got[..], &messages()[..got.len()]);
+        prop_assert!(got.len() + 8 >= messages().len() * at / FIXTURE.len());
+    }
+
+    #[test]
+    fn a_flip_never_gives_a_wrong_figure_or_name(at in 12..FIXTURE.len(), mask in 1u8..) {
+        let mut bytes = FIXTURE.to_vec();
+        bytes[at] ^= mask;
+        let (nodes, damage) = decode(&bytes).unwrap();
+        prop_assert!(damage.bytes > 0);
+        for (node, samples) in (0..).zip(&nodes) {
+            let truth = seconds_of(&run(node, 65));
+            prop_assert!(seconds_of(samples).iter().all(|second| truth.contains(second)));
+            if samples.last().map(|it| it.ended_at) == truth.last().map(|it| it.0.ended_at) {
+                prop_assert_eq!(left_at_the_end(samples), left_at_the_end(&run(node, 65)));
+            }
+        }
+        let accounted = nodes[0].len() + nodes[1].len() + damage.nameless_samples as usize;
+        prop_assert!(accounted >= 129 && damage.nameless_samples <= 60);
+    }
+
+    #[test]
+    fn nonsense_under_good_checksums_does_not_panic(
+        edits in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..4),
+    ) {
+        let mut payload = super::sample::encode(&run(0, 2)[1]).into_parts().concat();
+        for (at, byte) in edits {
+            *at.get_mut(&mut payload) = byte;
+        }
+        let (nodes, damage) = decode(&forged(Kind::SAMPLE, &[payload])).unwrap();
+        prop_assert_eq!(nodes[0].is_empty(), damage.bytes > 0);
+    }
+}

@@ -1,0 +1,24 @@
+//! `kubectl pipe`: Pipe's tools for a cluster. They read the API server and Prometheus, and never
+//! touch a kernel.
+//!
+//! Each feature has a folder with its data, its logic, its printing and its command:
+//!
+//! | Folder | Commands |
+//! |---|---|
+//! | `remote` | `profile` and `top`, from the agents' streams |
+//! | `width` | `fleet` |
+//! | `sizing` | `advise` |
+//! | `rebalance` | `rebalance` |
+//!
+//! This crate is internal to Pipe, and its API may change in any release.
+
+mod cli;
+mod cluster;
+mod flags;
+mod prometheus;
+mod rebalance;
+mod remote;
+mod sizing;
+mod width;
+
+pub use cli::main;

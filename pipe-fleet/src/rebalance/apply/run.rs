@@ -1,0 +1,275 @@
+//! Carries out a plan one move at a time, looking at the cluster again before each.
+
+use std::collections::HashSet;
+use std::pin::Pin;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use kube::Client;
+use kube::api::ListParams;
+
+use super::eviction::{Answer, evict};
+use super::lease::{self, Lease};
+use super::taints;
+use crate::cluster::model::{Node, Pod, WorkloadId};
+use crate::cluster::reader::Reader;
+use crate::rebalance::guards::{Guards, Stay};
+use crate::rebalance::plan::{Memory, Move, Outcome, Plan};
+use crate::rebalance::pool::{Place, Pool};
+use crate::rebalance::review::{Stale, movable, review};
+
+/// How long a workload is left alone after its move went wrong.
+const REST: SignedDuration = SignedDuration::from_hours(24);
+/// After this many moves went wrong, the fault is more likely the cluster's than a workload's.
+const MAX_MISHAPS: usize = 3;
+/// No pod is evicted on figures older than this, however long replacements take.
+const MAX_AGE: SignedDuration = SignedDuration::from_hours(1);
+/// The scheduler learns of taints and of new pods by separate watches.
+const TAINT_DELAY: Duration = Duration::from_millis(250);
+
+pub struct Options<'a> {
+    /// How long a replacement may take to be ready.
+    pub timeout: Duration,
+    /// It is heeded between steps, so that no taint and no eviction is left half made.
+    pub stop: Pin<&'a mut dyn Future<Output = ()>>,
+    pub report: &'a dyn Fn(&Move, &Outcome),
+}
+
+struct Run<'a> {
+    client: &'a Client,
+    lease: &'a Lease,
+    plan: &'a Plan,
+    options: Options<'a>,
+    memory: Memory,
+    pool: Pool,
+    /// Those in the pool whose load is unknown are never a destination.
+    unmeasured: Vec<String>,
+    tainted: HashSet<String>,
+    moved: HashSet<&'a WorkloadId>,
+    refused: HashSet<&'a WorkloadId>,
+}
+
+/// Gives the outcome of each move, and the width that they leave.
+pub async fn apply<'a>(
+    client: &'a Client,
+    lease: &'a Lease,
+    plan: &'a Plan,
+    options: Options<'a>,
+) -> Result<(Vec<Outcome>, f64)> {
+    let mut run = Run::begin(client, lease, plan, options).await?;
+    let (mut outcomes, mut mishaps) = (Vec::new(), 0);
+    for step in &plan.moves {
+        ensure!(
+            Timestamp::now().duration_since(plan.created_at) < MAX_AGE,
+            "stopped, because the plan is now over {MAX_AGE:#} old; make a new one"
+        );
+        let outcome = run.make(step).await?;
+        (run.options.report)(step, &outcome);
+        if !matches!(outcome, Outcome::Moved(_) | Outcome::Skipped(_)) {
+            let until = Timestamp::now() + REST;
+            run.memory.resting.insert(step.workload.to_string(), until);
+            lease.note(&run.memory).await?;
+            mishaps += 1;
+            ensure!(
+                mishaps < MAX_MISHAPS,
+                "stopped, because {mishaps} moves went wrong"
+            );
+        }
+        outcomes.push(outcome);
+    }
+    Ok((outcomes, run.pool.width()))
+}
+
+impl<'a> Run<'a> {
+    async fn begin(
+        client: &'a Client,
+        lease: &'a Lease,
+        plan: &'a Plan,
+        options: Options<'a>,
+    ) -> Result<Self> {
+        let cluster = Reader::all(client)
+            .pool(plan.node_selector.as_deref())
+            .await?;
+        let (mut memory, now) = (lease::memory(client).await?, Timestamp::now());
+        memory.resting.retain(|_, until| *until > now);
+        let pool = review(plan, &cluster, &memory, now).map_err(|stale| {
+            anyhow!("the plan is stale: {stale}; nothing was evicted, so make a new one")
+        })?;
+        let measured: HashSet<_> = pool.places.iter().map(|place| &place.node.name).collect();
+        let names = cluster.nodes.into_iter().map(|node| node.name);
+        Ok(Self {
+            unmeasured: names.filter(|name| !measured.contains(name)).collect(),
+            client,
+            lease,
+            plan,
+            options,
+            memory,
+            pool,
+            tainted: HashSet::new(),
+            moved: HashSet::new(),
+            refused: HashSet::new(),
+        })
+    }
+
+    async fn make(&mut self, step: &'a Move) -> Result<Outcome> {
+        let skipped = |why: &str| Ok(Outcome::Skipped(why.to_owned()));
+        if self.refused.contains(&step.workload) {
+            return skipped("an eviction of its workload was refused");
+        }
+        let pod = match self.look_again(step).await? {
+            Ok((pod, _)) => pod,
+            Err(stale) => return skipped(&stale.to_string()),
+        };
+        let from = self.pool.find(&step.from).expect("the review found it");
+        self.steer(step, from).await?;
+        if !self.has_room(&pod).await? {
+            return skipped("it no longer fits on a cooler node");
+        }
+        if !self.is_in_service(&step.from).await? {
+            return skipped(Stay::NodeOutOfService.reason());
+        }
+        // Tainting a large pool takes a while.
+        let (pod, known) = match self.look_again(step).await? {
+            Ok(found) => found,
+            Err(stale) => return skipped(&stale.to_string()),
+        };
+        self.pause(Duration::ZERO).await?;
+        self.memory.last_eviction = Some(Timestamp::now());
+        self.lease.note(&self.memory).await?;
+        let utilization = self.pool.places[from].utilization;
+        if let Answer::Refused(why) = evict(self.client, step, utilization).await? {
+            self.refused.insert(&step.workload);
+            return skipped(&format!("the API server refused: {why}"));
+        }
+        self.moved.insert(&step.workload);
+        self.pool.leave(from, step.used_cores);
+        let outcome = self.follow(step, &pod, &known).await;
+        outcome.map_err(|error| error.context(format!("after evicting {}", step.name())))
+    }
+
+    /// The pod as it is now, and the UIDs of all the pods in its namespace.
+    async fn look_again(&mut self, step: &Move) -> Result<Result<(Pod, HashSet<String>), Stale>> {
+        let started = Instant::now();
+        loop {
+            let cluster = self.reader(step).workloads().await?;
+            let guards = Guards::new(&cluster, &self.memory, Timestamp::now());
+            let is_resting = self.memory.resting.contains_key(&step.workload.to_string());
+            match movable(step, &cluster.pods, &guards) {
+                // The last replacement is ready, but its controller does not count it yet.
+                Err(Stale::Stays(_, Stay::Degraded | Stay::RollingOut))
+                    if self.moved.contains(&step.workload)
+                        && !is_resting
+                        && started.elapsed() < self.options.timeout => {}
+                found => {
+                    let uids = cluster.pods.iter().map(|pod| pod.uid.clone());
+                    return Ok(found.map(|pod| (pod.clone(), uids.collect())));
+                }
+            }
+            self.pause(started.elapsed()).await?;
+        }
+    }
+
+    /// Taints the nodes that should not take this move's replacement, and no others.
+    async fn steer(&mut self, step: &Move, from: usize) -> Result<()> {
+        let source = &self.pool.places[from];
+        let measured = self.pool.places.iter().map(|place| {
+            let is_cool = place.is_cool_for(step.used_cores, source, self.plan.steering);
+            (place.node.name.as_str(), !is_cool)
+        });
+        let wanted = measured.chain(self.unmeasured.iter().map(|name| (name.as_str(), true)));
+        let changes = wanted.filter(|&(name, tainted)| self.tainted.contains(name) != tainted);
+        let changes: Vec<_> = changes.collect();
+        taints::set(self.client, &changes).await?;
+        if !changes.is_empty() {
+            tokio::time::sleep(TAINT_DELAY).await;
+        }
+        for (name, tainted) in changes {
+            match tainted {
+                true => self.tainted.insert(name.to_owned()),
+                false => self.tainted.remove(name),
+            };
+        }
+        Ok(())
+    }
+
+    async fn is_in_service(&self, name: &str) -> Result<bool> {
+        Ok(self.node(name).await?.is_some_and(|node| node.in_service))
+    }
+
+    async fn node(&self, name: &str) -> Result<Option<Node>> {
+        let named = ListParams::default().fields(&format!("metadata.name={name}"));
+        Ok(Reader::all(self.client).nodes(named).await?.pop())
+    }
+
+    /// Whether a node that is not tainted would take the pod now.
+    async fn has_room(&self, pod: &Pod) -> Result<bool> {
+        let reader = Reader::all(self.client);
+        for (_, place) in self.pool.coolest_first() {
+            let name = &place.node.name;
+            if self.tainted.contains(name) || !place.admits(pod) {
+                continue;
+            }
+            let on_it = ListParams::default().fields(&format!("spec.nodeName={name}"));
+            let (node, pods) = (self.node(name).await?, reader.pods(on_it).await?);
+            if node.is_some_and(|node| Place::new(node, place.utilization, &pods).admits(pod)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Waits for the replacement, and counts its load on the node that the scheduler gave it.
+    async fn follow(&mut self, step: &Move, pod: &Pod, known: &HashSet<String>) -> Result<Outcome> {
+        let siblings = match pod.labels.get("pod-template-hash") {
+            Some(hash) => ListParams::default().labels(&format!("pod-template-hash={hash}")),
+            None => ListParams::default().fields(&format!("metadata.name={}", pod.name)),
+        };
+        let is_replacement = |new: &Pod| {
+            new.workload == pod.workload && !known.contains(&new.uid) && !new.is_terminating()
+        };
+        let started = Instant::now();
+        let (node, is_ready) = loop {
+            let pods = self.reader(step).pods(siblings.clone()).await?;
+            let is_late = started.elapsed() >= self.options.timeout;
+            match pods.into_iter().find(is_replacement) {
+                Some(new) if new.ready || new.unschedulable || is_late => {
+                    break (new.node, new.ready);
+                }
+                None if is_late => return Ok(Outcome::NotReady),
+                _ => self.pause(started.elapsed()).await?,
+            }
+        };
+        let Some(node) = node else {
+            return Ok(Outcome::Pending);
+        };
+        let place = self.pool.find(&node);
+        if let Some(at) = place {
+            self.pool.arrive(at, pod, step.used_cores);
+        }
+        Ok(
+            match (is_ready, place.is_none() || self.tainted.contains(&node)) {
+                (false, _) => Outcome::NotReady,
+                (true, true) => Outcome::CameBack(node),
+                (true, false) => Outcome::Moved(node),
+            },
+        )
+    }
+
+    /// Sleeps for longer the longer it has `waited`, and fails if the run is asked to stop.
+    async fn pause(&mut self, waited: Duration) -> Result<()> {
+        let length = (waited / 4).clamp(Duration::from_millis(50), Duration::from_secs(2));
+        tokio::select! {
+            biased;
+            () = &mut self.options.stop => bail!("interrupted"),
+            () = tokio::time::sleep(length) => Ok(()),
+        }
+    }
+
+    fn reader<'s>(&'s self, step: &'s Move) -> Reader<'s> {
+        Reader {
+            client: self.client,
+            namespace: Some(&step.workload.namespace),
+        }
+    }
+}

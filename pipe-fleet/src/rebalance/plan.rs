@@ -1,0 +1,95 @@
+//! A rebalance as it is reviewed, saved and applied.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Taint;
+use k8s_openapi::jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::model::WorkloadId;
+
+/// The key of the `PreferNoSchedule` taint that steers replacements.
+pub const TAINT: &str = "pipe/rebalance";
+
+pub fn steering_taint() -> Taint {
+    Taint {
+        key: TAINT.to_owned(),
+        effect: "PreferNoSchedule".to_owned(),
+        ..Taint::default()
+    }
+}
+
+/// Utilization is in percent, and widths are in points.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub schema: u32,
+    pub created_at: Timestamp,
+    pub node_selector: Option<String>,
+    pub mean_utilization: f64,
+    pub width_points: f64,
+    pub predicted_width_points: f64,
+    pub steering: Steering,
+    pub moves: Vec<Move>,
+    /// Further moves that would overdraw a disruption budget, and are left to a later run.
+    pub deferred_moves: usize,
+    /// How many pods on hot nodes stay, by reason.
+    pub staying: BTreeMap<String, usize>,
+    pub nodes: Vec<PlannedNode>,
+    pub nodes_without_data: Vec<String>,
+}
+
+/// Which nodes may take a replacement. The pool's other nodes are tainted meanwhile.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Steering {
+    pub warmest_before: f64,
+    pub warmest_after: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Move {
+    #[serde(flatten)]
+    pub workload: WorkloadId,
+    pub pod: String,
+    pub pod_uid: String,
+    pub from: String,
+    /// Where it fits. The scheduler may choose another node that the steering allows.
+    pub to: String,
+    pub used_cores: f64,
+    pub request_cores: f64,
+    pub delays_others: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PlannedNode {
+    pub name: String,
+    pub uid: String,
+    pub utilization: f64,
+    pub predicted_utilization: f64,
+}
+
+/// What earlier runs left for later ones.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Memory {
+    pub last_eviction: Option<Timestamp>,
+    /// Workloads whose replacement went wrong, and until when they are left alone.
+    pub resting: BTreeMap<String, Timestamp>,
+}
+
+impl Move {
+    pub fn name(&self) -> String {
+        format!("{}/{}", self.workload.namespace, self.pod)
+    }
+}
+
+/// What became of a move.
+#[derive(Clone, Debug)]
+pub enum Outcome {
+    /// The replacement is ready on this node.
+    Moved(String),
+    /// The pod was not evicted, for this reason.
+    Skipped(String),
+    /// The replacement is ready, but on this node, which it was steered away from.
+    CameBack(String),
+    Pending,
+    NotReady,
+}

@@ -1,0 +1,245 @@
+//! The greedy search: relieve the hottest node with the pod that helps most, and repeat.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::guards::{Guards, Stay};
+use super::inputs::{Observed, Policy};
+use super::load::{Loads, Measured};
+use super::plan::{Move, Plan, PlannedNode, Steering};
+use super::pool::{Place, Pool, pods_by_node};
+use crate::cluster::model::{Pod, WorkloadId};
+
+/// A plan aims below the widest band allowed, so that small changes do not call for another.
+const AIM: f64 = 0.85;
+/// A node this many points under the target has room to spare, and gives up nothing.
+const SPARE: f64 = 20.0;
+/// A move that relieves its node by fewer points is not worth an eviction.
+const MIN_RELIEF: f64 = 0.5;
+/// What exceeding its request, and delaying others, each multiply a pod's merit by.
+const PREFERENCE: f64 = 1.25;
+/// What the merit of a pod is multiplied by once the plan has used up its budget. If it is still
+/// the best, waiting for a later run takes fewer evictions than making do with the others.
+const DEFERRAL: f64 = 0.8;
+/// Nodes within this many points of a planned destination are as good as it.
+const SLACK: f64 = 1.0;
+
+struct Planner<'a> {
+    policy: Policy<'a>,
+    guards: Guards<'a>,
+    /// The same, with the moves so far counted against their budgets.
+    spent: Guards<'a>,
+    loads: Loads<'a>,
+    /// As it would be after all the moves so far, deferred ones included.
+    pool: Pool,
+    /// The pods that have not been moved, by place.
+    pods: Vec<Vec<&'a Pod>>,
+    /// How many more pods each place may give up.
+    allowed: Vec<usize>,
+    /// The least load for which a workload found no destination. Sources only get cooler, and
+    /// destinations fuller, so it would find none again.
+    homeless: HashMap<&'a WorkloadId, f64>,
+    mean: f64,
+    steering: Steering,
+    largest_cores: f64,
+}
+
+pub fn plan<'a>(observed: &'a Observed<'a>, policy: Policy<'a>) -> Plan {
+    let (mut planner, nodes_without_data) = Planner::new(observed, policy);
+    let mut pool = planner.pool.clone();
+    let before: Vec<_> = pool.places.iter().map(|p| p.utilization).collect();
+    let width_points = pool.width();
+    let staying = planner.staying();
+
+    let is_wide = width_points > policy.max_width;
+    let (mut moves, mut deferred_moves) = (Vec::new(), 0);
+    let mut warmest_before = 0.0_f64;
+    while moves.len().max(deferred_moves) < policy.max_moves
+        && let Some(from) = planner.source(is_wide)
+    {
+        let Some((pod, load, to)) = planner.choose(from) else {
+            planner.allowed[from] = 0;
+            continue;
+        };
+        // It may also rest on a move that was deferred.
+        let (source, place) = (&pool.places[from], &pool.places[to]);
+        if planner.has_budget(pod) && place.is_cool_for(load.cores, source, planner.steering) {
+            warmest_before = warmest_before.max(place.utilization + SLACK);
+            moves.extend(describe(pod, load, source, place));
+            planner.spent.spend(pod);
+            pool.leave(from, load.cores);
+            pool.arrive(to, pod, load.cores);
+        } else {
+            deferred_moves += 1;
+        }
+        planner.make(pod, load, from, to);
+    }
+
+    let node = |(place, utilization): (&Place, f64)| PlannedNode {
+        name: place.node.name.clone(),
+        uid: place.node.uid.clone(),
+        utilization,
+        predicted_utilization: place.utilization,
+    };
+    Plan {
+        schema: 1,
+        created_at: observed.now,
+        node_selector: policy.node_selector.map(str::to_owned),
+        mean_utilization: planner.mean,
+        width_points,
+        predicted_width_points: pool.width(),
+        steering: Steering {
+            warmest_before: warmest_before.min(planner.mean),
+            ..planner.steering
+        },
+        moves,
+        deferred_moves,
+        staying,
+        nodes: pool.places.iter().zip(before).map(node).collect(),
+        nodes_without_data,
+    }
+}
+
+fn describe(pod: &Pod, load: Measured, from: &Place, to: &Place) -> Option<Move> {
+    Some(Move {
+        workload: pod.workload.clone()?,
+        pod: pod.name.clone(),
+        pod_uid: pod.uid.clone(),
+        from: from.node.name.clone(),
+        to: to.node.name.clone(),
+        used_cores: load.cores,
+        request_cores: pod.requests.cores(),
+        delays_others: load.delays_others,
+    })
+}
+
+impl<'a> Planner<'a> {
+    fn new(observed: &'a Observed<'a>, policy: Policy<'a>) -> (Self, Vec<String>) {
+        let loads = Loads::new(observed);
+        let mut by_node = pods_by_node(&observed.cluster.pods);
+        let (mut places, mut pods, mut silent) = (Vec::new(), Vec::new(), Vec::new());
+        for node in &observed.cluster.nodes {
+            let mut here = by_node.remove(&*node.name).unwrap_or_default();
+            let Some(utilization) = loads.utilization(node, &here) else {
+                silent.push(node.name.clone());
+                continue;
+            };
+            places.push(Place::new(node.clone(), utilization, here.iter().copied()));
+            here.retain(|pod| policy.namespace.is_none_or(|name| name == pod.namespace));
+            pods.push(here);
+        }
+        // Someone else is draining or repairing a node that is out of service.
+        let allowed =
+            |place: &Place| policy.max_moves_per_node * usize::from(place.node.in_service);
+        let pool = Pool::new(places);
+        let mean = pool.mean();
+        let guards = Guards::new(observed.cluster, observed.memory, observed.now);
+        let planner = Self {
+            policy,
+            spent: guards.clone(),
+            guards,
+            loads,
+            pods,
+            allowed: pool.places.iter().map(allowed).collect(),
+            homeless: HashMap::new(),
+            mean,
+            steering: Steering {
+                warmest_before: mean,
+                warmest_after: mean.min(policy.target_utilization) + policy.max_width * AIM / 2.0,
+            },
+            largest_cores: pool.places.iter().map(|p| p.node.cores).fold(0.0, f64::max),
+            pool,
+        };
+        (planner, silent)
+    }
+
+    fn is_hot(&self, place: &Place) -> bool {
+        place.utilization > self.mean.max(self.policy.target_utilization - SPARE)
+    }
+
+    /// The width leaves out a twentieth of the nodes, and those must not be left to burn.
+    fn source(&self, was_wide: bool) -> Option<usize> {
+        let mut hottest = self.pool.coolest_first().rev();
+        let (at, place) = hottest.find(|&(at, _)| self.allowed[at] > 0)?;
+        let is_wide = was_wide && self.pool.width() > self.policy.max_width * AIM;
+        let is_outlier = place.utilization > self.mean + self.policy.max_width;
+        (self.is_hot(place) && (is_wide || is_outlier)).then_some(at)
+    }
+
+    fn movable(&self, pod: &Pod) -> Result<Measured, Stay> {
+        self.guards.check(pod)?;
+        let load = self.loads.measured(pod).filter(|load| load.is_sustained);
+        load.ok_or(Stay::ShortHistory)
+    }
+
+    fn has_budget(&self, movable: &Pod) -> bool {
+        self.spent.check(movable).is_ok()
+    }
+
+    fn choose(&mut self, from: usize) -> Option<(&'a Pod, Measured, usize)> {
+        let source = &self.pool.places[from];
+        let excess = source.utilization - self.mean;
+        let mut candidates = Vec::new();
+        for &pod in &self.pods[from] {
+            let Ok(load) = self.movable(pod) else {
+                continue;
+            };
+            let points = source.points(load.cores);
+            // A pod that takes its node past the mean still helps, but less than a closer one.
+            let relief = points.min(excess * excess / points);
+            let faults = [load.cores > pod.requests.cores(), load.delays_others];
+            let merit = relief * PREFERENCE.powi(faults.into_iter().map(i32::from).sum());
+            if relief >= MIN_RELIEF {
+                let patience = if self.has_budget(pod) { 1.0 } else { DEFERRAL };
+                candidates.push((merit * patience, pod, load));
+            }
+        }
+        candidates.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let mut candidates = candidates.into_iter();
+        candidates.find_map(|(_, pod, load)| Some((pod, load, self.home(pod, load.cores, from)?)))
+    }
+
+    fn home(&mut self, pod: &'a Pod, cores: f64, from: usize) -> Option<usize> {
+        let workload = pod.workload.as_ref()?;
+        if self
+            .homeless
+            .get(workload)
+            .is_some_and(|&least| cores >= least)
+        {
+            return None;
+        }
+        let source = &self.pool.places[from];
+        let mut warmest = self.steering.warmest_after - 100.0 * cores / self.largest_cores;
+        // A move between two nodes that are both inside the band does not narrow it.
+        let half_band = self.policy.max_width * AIM / 2.0;
+        if source.utilization <= self.mean + half_band {
+            warmest = warmest.min(self.mean - half_band);
+        }
+        let home = (self.pool.coolest_first())
+            .take_while(|(_, place)| place.utilization <= warmest)
+            .find(|(_, place)| {
+                place.is_cool_for(cores, source, self.steering) && place.admits(pod)
+            });
+        if home.is_none() {
+            self.homeless.insert(workload, cores);
+        }
+        home.map(|(at, _)| at)
+    }
+
+    fn make(&mut self, pod: &Pod, load: Measured, from: usize, to: usize) {
+        self.allowed[from] -= 1;
+        self.pods[from].retain(|other| !std::ptr::eq(*other, pod));
+        self.pool.leave(from, load.cores);
+        self.pool.arrive(to, pod, load.cores);
+    }
+
+    fn staying(&self) -> BTreeMap<String, usize> {
+        let hot = self.pool.coolest_first().filter(|(_, p)| self.is_hot(p));
+        let mut counts = BTreeMap::new();
+        for pod in hot.flat_map(|(at, _)| &self.pods[at]) {
+            if let Err(stay) = self.movable(pod) {
+                *counts.entry(stay.reason().to_owned()).or_default() += 1;
+            }
+        }
+        counts
+    }
+}

@@ -1,0 +1,70 @@
+//! `kubectl pipe profile`
+
+use std::time::Duration;
+
+use pipe_core::recording::Message;
+use pipe_view::cli::digest::Digest;
+use pipe_view::cli::progress::{Progress, parse_length};
+use pipe_view::cli::record::Record;
+use pipe_view::cli::stop::Stop;
+use pipe_view::cli::view::View;
+
+use super::flags::Aim;
+use super::streams::Span;
+use crate::cluster::connection::Connection;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kubectl pipe profile deploy/cart -n shop
+  kubectl pipe profile deploy/cart --since 10m --record spike.pipe
+  kubectl pipe profile -l app=cart --since 5m -o html --output-file spike.html
+  kubectl pipe profile node/worker-3 --duration 1m")]
+pub struct Args {
+    #[command(flatten)]
+    aim: Aim,
+
+    /// How long to measure, in whole seconds; Ctrl-C ends early and still prints
+    #[arg(short, long, default_value = "10s", value_parser = parse_length)]
+    duration: Duration,
+
+    /// Look back this far instead; agents keep up to 15m unless told otherwise
+    #[arg(long, value_name = "DURATION", value_parser = parse_length)]
+    #[arg(conflicts_with = "duration")]
+    since: Option<Duration>,
+
+    #[command(flatten)]
+    record: Record,
+
+    #[command(flatten)]
+    view: View,
+}
+
+pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
+    args.view.check_destination()?;
+    args.record.check(&args.view)?;
+    let span = args.since.map_or(Span::Next(args.duration), Span::Last);
+    let (focus, mut remote) = args.aim.open(connection, span).await?;
+
+    let mut digest = Digest::new(&args.view);
+    let mut recorder = args.record.start();
+    let progress = args.since.is_none().then(|| Progress::start(args.duration));
+    let mut stop = Stop::listen()?;
+    let mut take = |message: Message| {
+        recorder.take(&message);
+        digest.take(&message);
+    };
+    take(Message::Focus(focus));
+    loop {
+        tokio::select! {
+            message = remote.next() => match message {
+                Some(message) => take(message),
+                None => break,
+            },
+            () = stop.requested() => break remote.interrupt().into_iter().for_each(take),
+        }
+    }
+    drop(progress);
+
+    let recorded = recorder.finish();
+    digest.print("no node answered").and(recorded)
+}

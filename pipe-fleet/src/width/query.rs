@@ -1,0 +1,155 @@
+//! Recent use of CPU by nodes and pods, from the agents' own metrics.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use super::usage::{NodeUsage, PodUsage, PodUsages, PoolUsage};
+use crate::prometheus::{Error, Prometheus, SeriesLabels, ensure_alike, names_a_cluster, span};
+
+const NODE_CPU: &str = "pipe_node_cpu_seconds_total";
+
+/// A node that gave no data for this long is silent. It is Prometheus's own look-back.
+const RECENT: Duration = Duration::from_mins(5);
+
+/// Seconds of its neighbors' waiting, per second, from which a pod counts as delaying them.
+const DELAYING: f64 = 0.01;
+
+/// The cluster's nodes. Refuses data from several clusters, and data in which a node appears twice.
+pub async fn ensure_one_cluster(
+    prometheus: &Prometheus,
+    window: Duration,
+) -> Result<HashSet<String>, Error> {
+    let idle = prometheus.series(NODE_CPU, r#"mode="idle""#);
+    let all = format!("last_over_time({idle}[{}])", span(window));
+    let all = prometheus.instant(&all).await?;
+    ensure_alike(all.iter().map(|(labels, _)| labels), names_a_cluster)?;
+
+    // An agent that is replaced overlaps with its successor, but for less than the look-back.
+    let lasting = format!("({idle} and {idle} offset {})", span(RECENT));
+    let twice = format!("{lasting} and on (node) topk(1, count by (node) {lasting} > 1)");
+    let twice = prometheus.instant(&twice).await?;
+    let named = twice.iter().map(|(labels, _)| labels);
+    ensure_alike(named.filter(|each| !each.get("node").is_empty()), |_| true)?;
+    Ok(all
+        .into_iter()
+        .map(|(mut labels, _)| labels.take("node"))
+        .collect())
+}
+
+pub async fn nodes(prometheus: &Prometheus, window: Duration) -> Result<PoolUsage, Error> {
+    ensure_one_cluster(prometheus, window).await?;
+    let all = prometheus.series(NODE_CPU, r#"node!="""#);
+    let idle = prometheus.series(NODE_CPU, r#"node!="",mode="idle""#);
+    let up = prometheus.series("up", r#"node!="""#);
+    let (recent, window) = (span(window.min(RECENT)), span(window));
+    let rate = |series, span| format!("sum by (node) (rate({series}[{span}]))");
+    let fullest = format!("max_over_time({}[{window}:{recent}])", rate(&all, &recent));
+    let (idle_rate, total, lately, fullest, known) = futures::try_join!(
+        by_node(prometheus, rate(&idle, &window)),
+        by_node(prometheus, rate(&all, &window)),
+        by_node(prometheus, rate(&all, &recent)),
+        by_node(prometheus, fullest),
+        by_node(
+            prometheus,
+            format!(
+                "group by (node) (last_over_time({idle}[{window}]) \
+                 or {up} and on (job) last_over_time({idle}[{window}]))"
+            )
+        ),
+    )?;
+
+    let mut usage = PoolUsage::default();
+    for name in known.into_keys() {
+        match (idle_rate.get(&name), total.get(&name), lately.get(&name)) {
+            (Some(idle), Some(&total), Some(&lately)) if lately > 0.0 && total > 0.0 => {
+                // The modes add up to one second per CPU and second; a gap only lowers the sum.
+                let fullest = fullest.get(&name).map_or(lately, |most| most.max(lately));
+                let node = NodeUsage {
+                    utilization: 100.0 * (1.0 - idle / total).clamp(0.0, 1.0),
+                    cores: total.max(fullest).round().max(1.0),
+                    cores_seen: total,
+                };
+                usage.nodes.insert(name, node);
+            }
+            _ => drop(usage.silent.insert(name)),
+        }
+    }
+    if usage.nodes.is_empty() {
+        return Err(Error::NoData {
+            series: all,
+            remedy: "check that it scrapes Pipe's agents, that their series gain the label \
+                     `node`, and that --window spans several scrapes",
+        });
+    }
+    Ok(usage)
+}
+
+/// The cores that the containers on each node request.
+pub async fn requests(prometheus: &Prometheus) -> Result<HashMap<String, f64>, Error> {
+    let requests = prometheus.series("pipe_cpu_request_cores", r#"container!="""#);
+    let query = format!("sum by (node) (max by (node, namespace, pod, container) ({requests}))");
+    by_node(prometheus, query).await
+}
+
+pub async fn pods(prometheus: &Prometheus, window: Duration) -> Result<PodUsages, Error> {
+    const BY_POD: &str = "by (node, namespace, pod)";
+    let window = span(window);
+    let used = prometheus.series("pipe_cpu_usage_seconds_total", r#"pod!="""#);
+    let caused = prometheus.series("pipe_caused_wait_seconds_total", r#"pod!="""#);
+    let idle = prometheus.series(NODE_CPU, r#"mode="idle""#);
+    let cores = format!("sum by (node, namespace, pod, workload_type) (rate({used}[{window}]))");
+    // These two return the exceptions alone, which keeps a large cluster's answers small.
+    let partly_present = format!(
+        "max {BY_POD} (sum by (node, namespace, pod, container) (count_over_time({used}[{window}]))) \
+         / on (node) group_left sum by (node) (count_over_time({idle}[{window}])) < 0.98"
+    );
+    let delaying = format!("sum {BY_POD} (rate({caused}[{window}])) > {DELAYING}");
+    let (cores, partly_present, delaying) = futures::try_join!(
+        prometheus.instant(&cores),
+        prometheus.instant(&partly_present),
+        prometheus.instant(&delaying),
+    )?;
+
+    // An agent that cannot watch pods knows no workloads.
+    let knows_workloads: HashSet<_> = (cores.iter())
+        .filter(|(labels, _)| !labels.get("workload_type").is_empty())
+        .map(|(labels, _)| labels.get("node").to_owned())
+        .collect();
+    let mut usages = PodUsages::new();
+    for (mut labels, cores) in cores {
+        let unseen = PodUsage {
+            cores: 0.0,
+            presence: 1.0,
+            delays_others: false,
+            is_passing: knows_workloads.contains(labels.get("node")),
+        };
+        let node = usages.entry(labels.take("node")).or_default();
+        let name = (labels.take("namespace"), labels.take("pod"));
+        let usage = node.entry(name).or_insert(unseen);
+        usage.cores += cores;
+        usage.is_passing &= !matches!(labels.get("workload_type"), "deployment" | "statefulset");
+    }
+    for (labels, presence) in partly_present {
+        if let Some(usage) = find(&mut usages, labels) {
+            usage.presence = presence;
+        }
+    }
+    for (labels, _) in delaying {
+        if let Some(usage) = find(&mut usages, labels) {
+            usage.delays_others = true;
+        }
+    }
+    Ok(usages)
+}
+
+fn find(usages: &mut PodUsages, mut labels: SeriesLabels) -> Option<&mut PodUsage> {
+    let node = usages.get_mut(labels.get("node"))?;
+    node.get_mut(&(labels.take("namespace"), labels.take("pod")))
+}
+
+async fn by_node(prometheus: &Prometheus, query: String) -> Result<HashMap<String, f64>, Error> {
+    let series = prometheus.instant(&query).await?.into_iter();
+    Ok(series
+        .map(|(mut labels, value)| (labels.take("node"), value))
+        .collect())
+}

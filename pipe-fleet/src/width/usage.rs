@@ -1,0 +1,43 @@
+//! How much CPU the nodes of a pool, and their pods, have used.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+/// The nodes' use of CPU over a window.
+#[derive(Clone, Debug, Default)]
+pub struct PoolUsage {
+    pub nodes: BTreeMap<String, NodeUsage>,
+    /// Nodes that are known to exist, or did within the window, and give no data now.
+    pub silent: BTreeSet<String>,
+}
+
+impl PoolUsage {
+    /// Keeps the named nodes alone, and counts as silent those of them that gave no data.
+    pub fn restrict_to(&mut self, mut pool: BTreeSet<String>) {
+        self.nodes.retain(|name, _| pool.remove(name));
+        self.silent = pool;
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct NodeUsage {
+    /// The share of CPU time that was not idle, in percent.
+    pub utilization: f64,
+    pub cores: f64,
+    /// Its cores, times the share of the window that its data covers.
+    pub cores_seen: f64,
+}
+
+/// By node, then by namespace and name. Pods that ended within the window are here too.
+pub type PodUsages = HashMap<String, HashMap<(String, String), PodUsage>>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct PodUsage {
+    /// CPU used, divided by the whole window.
+    pub cores: f64,
+    /// The share of its node's data during which it was there.
+    pub presence: f64,
+    /// Whether it kept its neighbors waiting for a time that matters.
+    pub delays_others: bool,
+    /// Known to belong to no Deployment or StatefulSet. Others like it will come and go.
+    pub is_passing: bool,
+}

@@ -1,0 +1,12 @@
+//! The parts of the command line that `pipe-agent` and `kubectl pipe` share.
+
+pub mod completions;
+pub mod digest;
+pub mod filter;
+pub mod progress;
+pub mod record;
+mod replay;
+pub mod report;
+pub mod run;
+pub mod stop;
+pub mod view;

@@ -1,0 +1,85 @@
+//! The flags that say what a report shows and where it goes.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+
+use anyhow::Context;
+use pipe_core::model::quantity;
+
+use super::filter::FilterFlags;
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct View {
+    #[command(flatten)]
+    pub filter: FilterFlags,
+
+    /// The format
+    #[arg(short, long, default_value = "table", help_heading = "Output")]
+    pub output: Format,
+
+    /// Write to this file instead of standard output
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    pub output_file: Option<PathBuf>,
+
+    /// Predict how often each of these CPU limits would throttle, e.g. 0.5,1,1500m
+    #[arg(long, value_name = "CORES,...", value_delimiter = ',', value_parser = parse_cores)]
+    #[arg(help_heading = "Output")]
+    pub what_if: Vec<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+    Html,
+}
+
+impl View {
+    /// Fails now, rather than after the measuring, if the file cannot be written. What it holds is
+    /// kept until there is something to replace it with.
+    pub fn check_destination(&self) -> anyhow::Result<()> {
+        if let Some(path) = &self.output_file {
+            let opened = File::options().append(true).create(true).open(path);
+            opened.with_context(|| format!("cannot write to {}", path.display()))?;
+        }
+        Ok(())
+    }
+
+    pub fn write_with(
+        &self,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> anyhow::Result<()> {
+        match &self.output_file {
+            Some(path) => File::create(path)
+                .and_then(|file| buffered(file, write))
+                .with_context(|| format!("cannot write to {}", path.display())),
+            None => to_stdout(write),
+        }
+    }
+}
+
+/// A reader that has seen enough, like `head`, is no failure.
+pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
+    match buffered(io::stdout().lock(), write) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.context("cannot write to standard output"),
+    }
+}
+
+fn buffered(
+    out: impl Write,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut out = BufWriter::new(out);
+    write(&mut out)?;
+    out.flush()
+}
+
+/// Cores as Kubernetes spells them: `0.5` or `500m`.
+fn parse_cores(text: &str) -> Result<f64, &'static str> {
+    quantity::millicores(text.trim())
+        .map(|millicores| millicores as f64 / 1000.0)
+        .filter(|cores| (0.01..=10_000.0).contains(cores))
+        .ok_or("expected cores from 0.01 to 10000, such as 0.5 or 500m")
+}

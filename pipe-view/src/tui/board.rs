@@ -1,0 +1,125 @@
+//! The figures on the screen, and what they are made from.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use pipe_core::analysis::report::report;
+use pipe_core::engine::{Past, Recent, Timeline};
+use pipe_core::model::filter::Filter;
+use pipe_core::model::focus::Selection;
+use pipe_core::model::history::Track;
+use pipe_core::model::report::{Finding, Report};
+use pipe_core::model::snapshot::Snapshot;
+use pipe_core::recording::{Message, NodeIndex};
+
+/// A node that has been silent for this long leaves the screen, rather than pass for current.
+const SILENCE: Duration = Duration::from_secs(10);
+
+/// Names a row from one refresh to the next.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct RowKey {
+    pub node: String,
+    pub label: String,
+}
+
+struct Feed {
+    recent: Recent,
+    /// Of `recent`, once it is needed.
+    snapshot: OnceCell<Snapshot>,
+    timeline: Timeline,
+    heard_at: Instant,
+}
+
+pub struct Board {
+    pub selection: Selection,
+    pub report: Report,
+    pub notes: Vec<String>,
+    feeds: BTreeMap<NodeIndex, Feed>,
+    /// The feed of each of the report's nodes.
+    reported: Vec<NodeIndex>,
+    changed: bool,
+    /// While paused, each row's history as it was then.
+    frozen: Option<HashMap<RowKey, (Duration, Track)>>,
+}
+
+impl Board {
+    pub fn new(filter: Filter) -> Self {
+        Self {
+            report: report(&[], &filter),
+            selection: Selection::new(filter),
+            notes: Vec::new(),
+            feeds: BTreeMap::new(),
+            reported: Vec::new(),
+            changed: false,
+            frozen: None,
+        }
+    }
+
+    pub fn take(&mut self, message: Message) {
+        self.changed = true;
+        match message {
+            Message::Node(index, node) => {
+                let feed = Feed {
+                    recent: Recent::new(node),
+                    snapshot: OnceCell::new(),
+                    timeline: Timeline::new(Past::Dropped),
+                    heard_at: Instant::now(),
+                };
+                self.feeds.insert(index, feed);
+            }
+            Message::Sample(index, sample) => {
+                if let Some(feed) = self.feeds.get_mut(&index) {
+                    feed.timeline.add(&sample, &self.selection);
+                    feed.recent.add(sample);
+                    feed.snapshot.take();
+                    feed.heard_at = Instant::now();
+                }
+            }
+            Message::Focus(focus) => self.selection.focus_on(&focus),
+            Message::Note(note) => self.notes.push(note),
+        }
+    }
+
+    /// Says whether there is anything new to draw.
+    pub fn refresh(&mut self) -> bool {
+        if self.is_paused() || !std::mem::take(&mut self.changed) {
+            return false;
+        }
+        let heard = (self.feeds.iter()).filter(|(_, feed)| feed.heard_at.elapsed() < SILENCE);
+        let snapshot = |feed: &Feed| feed.snapshot.get_or_init(|| feed.recent.snapshot()).clone();
+        let snapshots: Vec<_>;
+        (self.reported, snapshots) = heard.map(|(&i, feed)| (i, snapshot(feed))).unzip();
+        self.report = report(&snapshots, &self.selection.filter);
+        (self.report.findings).retain(|finding| self.selection.matches(&finding.row.container));
+        true
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.frozen.is_some()
+    }
+
+    /// Measuring goes on during a pause.
+    pub fn toggle_pause(&mut self) {
+        if self.frozen.take().is_none() {
+            let freeze = |finding| (self.key(finding), self.history(finding));
+            self.frozen = Some(self.report.findings.iter().map(freeze).collect());
+        }
+    }
+
+    pub fn key(&self, finding: &Finding) -> RowKey {
+        RowKey {
+            node: self.report.nodes[finding.node].node.name.clone(),
+            label: finding.row.container.label(),
+        }
+    }
+
+    /// Where its node's axis ends, and its track.
+    pub fn history(&self, finding: &Finding) -> (Duration, Track) {
+        if let Some(frozen) = &self.frozen {
+            return frozen.get(&self.key(finding)).cloned().unwrap_or_default();
+        }
+        let timeline = &self.feeds[&self.reported[finding.node]].timeline;
+        (timeline.axis().span, timeline.track(&finding.row.container))
+    }
+}
