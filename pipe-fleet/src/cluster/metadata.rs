@@ -47,7 +47,7 @@ pub struct Annotations {
 }
 
 impl Annotations {
-    /// Any value but an outright consent counts as a refusal.
+    /// Whether an annotation asks not to evict the pod. A misspelled value counts as asking.
     pub fn opt_out(&self) -> bool {
         let unless = |value: &Option<String>, consent| value.as_ref().is_some_and(|v| v != consent);
         unless(&self.do_not_disrupt, "false")

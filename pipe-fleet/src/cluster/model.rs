@@ -98,7 +98,7 @@ pub struct Controller {
     /// An operator owns it, and would undo a patch.
     pub owned: bool,
     /// Its template names a node, so that its pods bypass the scheduler.
-    pub pinned: bool,
+    pub has_node_name: bool,
     /// Those of its template.
     pub containers: Vec<Container>,
 }
@@ -139,9 +139,9 @@ pub fn qos(containers: &[Container]) -> Qos {
     }
 }
 
-/// What a pod's own manifest says that bears on evicting it.
+/// Something in a pod's own manifest that rules out evicting it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Mark {
+pub enum Restriction {
     Static,
     Terminating,
     Critical,
@@ -167,12 +167,12 @@ pub struct Pod {
     pub ready: bool,
     /// The scheduler has tried, and found no node.
     pub unschedulable: bool,
-    pub marks: BTreeSet<Mark>,
+    pub restrictions: BTreeSet<Restriction>,
     pub node_selector: Labels,
     pub tolerations: Vec<Toleration>,
-    /// The pods that its required anti-affinity keeps away.
-    pub repels: Vec<Repulsion>,
-    /// What the scheduler sets aside for it, one of `pods` included.
+    /// The terms of its required pod anti-affinity.
+    pub anti_affinity: Vec<AntiAffinityTerm>,
+    /// What the scheduler reserves for it, including one unit of the resource `pods`.
     pub requests: Resources,
     pub has_pod_level_resources: bool,
     pub containers: Vec<Container>,
@@ -180,14 +180,14 @@ pub struct Pod {
 
 impl Pod {
     pub fn is_terminating(&self) -> bool {
-        self.marks.contains(&Mark::Terminating)
+        self.restrictions.contains(&Restriction::Terminating)
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Repulsion {
-    /// Whether it may reach beyond the pod's own namespace.
-    pub everywhere: bool,
+pub struct AntiAffinityTerm {
+    /// Whether it may select pods outside the pod's own namespace.
+    pub all_namespaces: bool,
     pub selector: Selector,
 }
 

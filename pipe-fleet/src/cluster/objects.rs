@@ -77,7 +77,7 @@ pub fn controller(
             || status.replicas != spec.replicas
             || status.updated_replicas != spec.replicas,
         owned: (metadata.owner_references.iter()).any(|owner| owner.controller == Some(true)),
-        pinned: spec.template.spec.node_name.is_some(),
+        has_node_name: spec.template.spec.node_name.is_some(),
         containers: spec.template.spec.containers(),
     };
     let id = WorkloadId {

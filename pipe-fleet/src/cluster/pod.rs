@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 
 use super::metadata::{Condition, Metadata, Object, Quantities, is_ready, selector};
 use super::model::{
-    Allowance, Container, Labels, Mark, Pod, Repulsion, Resources, Role, WorkloadId,
+    Allowance, AntiAffinityTerm, Container, Labels, Pod, Resources, Restriction, Role, WorkloadId,
 };
 
 /// The priority of `system-cluster-critical`, the lower of the two critical classes.
@@ -85,8 +85,8 @@ pub fn pod(object: Object<PodSpec, PodStatus>) -> Option<Pod> {
         created: created.map(|time| time.0.into()),
         ready: is_ready(&status.conditions),
         unschedulable: (status.conditions.iter()).any(|each| each.reason == "Unschedulable"),
-        marks: marks(&metadata, &spec),
-        repels: spec.repels(),
+        restrictions: restrictions(&metadata, &spec),
+        anti_affinity: spec.anti_affinity(),
         requests: spec.requests(),
         containers: spec.containers(),
         has_pod_level_resources: spec.resources.is_some(),
@@ -100,12 +100,12 @@ pub fn pod(object: Object<PodSpec, PodStatus>) -> Option<Pod> {
     })
 }
 
-fn marks(metadata: &Metadata, spec: &PodSpec) -> BTreeSet<Mark> {
+fn restrictions(metadata: &Metadata, spec: &PodSpec) -> BTreeSet<Restriction> {
     let sources = spec.volumes.iter().flat_map(BTreeMap::keys);
     let volumes = sources.filter_map(|source| match source.as_str() {
         "name" | "configMap" | "secret" | "projected" | "downwardAPI" | "image" => None,
-        "emptyDir" | "hostPath" | "gitRepo" => Some(Mark::LocalStorage),
-        _ => Some(Mark::Volume),
+        "emptyDir" | "hostPath" | "gitRepo" => Some(Restriction::LocalStorage),
+        _ => Some(Restriction::Volume),
     });
     let mut ports = spec.roles().flat_map(|(container, _)| &container.ports);
     let host_port = spec.host_network || ports.any(|port| port.host_port != 0);
@@ -118,17 +118,20 @@ fn marks(metadata: &Metadata, spec: &PodSpec) -> BTreeSet<Mark> {
     let custom = !spec.resource_claims.is_empty()
         || (spec.scheduler_name.as_ref()).is_some_and(|name| name != "default-scheduler");
     [
-        (Mark::Static, metadata.annotations.mirror.is_some()),
-        (Mark::Terminating, metadata.deletion_timestamp.is_some()),
-        (Mark::Critical, critical),
-        (Mark::OptedOut, metadata.annotations.opt_out()),
-        (Mark::Affinity, affinity),
-        (Mark::TopologySpread, spread),
-        (Mark::HostPort, host_port),
-        (Mark::CustomPlacement, custom),
+        (Restriction::Static, metadata.annotations.mirror.is_some()),
+        (
+            Restriction::Terminating,
+            metadata.deletion_timestamp.is_some(),
+        ),
+        (Restriction::Critical, critical),
+        (Restriction::OptedOut, metadata.annotations.opt_out()),
+        (Restriction::Affinity, affinity),
+        (Restriction::TopologySpread, spread),
+        (Restriction::HostPort, host_port),
+        (Restriction::CustomPlacement, custom),
     ]
     .into_iter()
-    .filter_map(|(mark, holds)| holds.then_some(mark))
+    .filter_map(|(restriction, holds)| holds.then_some(restriction))
     .chain(volumes)
     .collect()
 }
@@ -175,14 +178,14 @@ impl PodSpec {
         running
     }
 
-    fn repels(&self) -> Vec<Repulsion> {
+    fn anti_affinity(&self) -> Vec<AntiAffinityTerm> {
         let anti = self.affinity.iter().flat_map(|a| &a.pod_anti_affinity);
         let required = anti.flat_map(|a| &a.required_during_scheduling_ignored_during_execution);
         required
             .flatten()
             .filter_map(|term| {
-                Some(Repulsion {
-                    everywhere: term.namespaces.is_some() || term.namespace_selector.is_some(),
+                Some(AntiAffinityTerm {
+                    all_namespaces: term.namespaces.is_some() || term.namespace_selector.is_some(),
                     selector: selector(term.label_selector.clone())?,
                 })
             })
@@ -228,7 +231,7 @@ mod tests {
     }
 
     #[test]
-    fn what_charts_leave_empty_or_consent_to_is_no_mark() {
+    fn what_charts_leave_empty_or_consent_to_is_no_restriction() {
         let pod = read(json!({
             "metadata": {"annotations": {
                 "karpenter.sh/do-not-disrupt": "false",
@@ -240,6 +243,6 @@ mod tests {
                 "containers": [{"ports": [{"containerPort": 80}]}],
             },
         }));
-        assert_eq!(pod.marks, BTreeSet::new());
+        assert_eq!(pod.restrictions, BTreeSet::new());
     }
 }

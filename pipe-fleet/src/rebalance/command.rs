@@ -131,11 +131,11 @@ async fn make(args: &Args, client: &Client, namespace: Option<&str>) -> Result<P
     let now = Timestamp::now();
     let (prometheus, window) = (args.prometheus.connect()?, args.pool.window);
     let node_selector = args.pool.node_selector.as_deref();
-    let (nodes, pods, cluster, memory) = futures::try_join!(
+    let (nodes, pods, cluster, history) = futures::try_join!(
         async { Ok(query::nodes(&prometheus, window).await?) },
         async { Ok(query::pods(&prometheus, window).await?) },
         async { Ok(Reader::all(client).pool(node_selector).await?) },
-        lease::memory(client),
+        lease::history(client),
     )?;
     ensure!(
         !cluster.nodes.is_empty(),
@@ -148,7 +148,7 @@ async fn make(args: &Args, client: &Client, namespace: Option<&str>) -> Result<P
         cluster: &cluster,
         nodes: &nodes,
         pods: &pods,
-        memory: &memory,
+        history: &history,
         window,
         now,
     };

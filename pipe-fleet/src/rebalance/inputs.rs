@@ -4,20 +4,22 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::plan::Memory;
+use super::plan::RunHistory;
 use crate::cluster::model::Cluster;
 use crate::width::usage::{PodUsages, PoolUsage};
 
+/// The cluster and its measured use, at one moment.
 pub struct Observed<'a> {
-    /// With the pool's nodes alone, but with every pod.
+    /// It holds only the pool's nodes, but the pods of the whole cluster.
     pub cluster: &'a Cluster,
     pub nodes: &'a PoolUsage,
     pub pods: &'a PodUsages,
-    pub memory: &'a Memory,
+    pub history: &'a RunHistory,
     pub window: Duration,
     pub now: Timestamp,
 }
 
+/// What the user asked for. docs/rebalance.md explains the flag behind each field.
 #[derive(Clone, Copy, Debug)]
 pub struct Policy<'a> {
     pub target_utilization: f64,

@@ -1,7 +1,7 @@
 //! The sustained load of each pod and node, as they are placed now.
 //!
-//! An average over the window still holds pods that have left, and only a part of those that
-//! arrived. Taken as it is, it would have every run undo the same imbalance again.
+//! A node's average over the window still includes pods that have left, and only part of the load
+//! of those that arrived. Without correcting for that, each run would fix the same imbalance again.
 
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
@@ -11,9 +11,9 @@ use crate::cluster::model::{Node, Pod, WorkloadId};
 use crate::width::usage::PodUsage;
 
 /// A pod seen for less than this is taken to use what the other replicas do.
-const SETTLING: Duration = Duration::from_mins(2);
+const MIN_OBSERVED: Duration = Duration::from_mins(2);
 /// The share of the window for which a pod's use must be known before it is moved.
-const SUSTAINED: f64 = 0.5;
+const MIN_WINDOW_SHARE: f64 = 0.5;
 
 pub struct Loads<'a> {
     observed: &'a Observed<'a>,
@@ -53,16 +53,17 @@ impl<'a> Loads<'a> {
     pub fn measured(&self, pod: &Pod) -> Option<Measured> {
         let usage = self.usage(pod)?;
         let seen = self.coverage.get(pod.node.as_deref()?)? * usage.presence;
-        let is_sustained = seen >= SUSTAINED;
-        (is_sustained || self.observed.window.mul_f64(seen) >= SETTLING).then_some(Measured {
+        let is_sustained = seen >= MIN_WINDOW_SHARE;
+        (is_sustained || self.observed.window.mul_f64(seen) >= MIN_OBSERVED).then_some(Measured {
             cores: usage.cores / seen,
             is_sustained,
             delays_others: usage.delays_others,
         })
     }
 
-    /// In percent: what its present replicas do, and the average of all else. Jobs are among the
-    /// rest, or a node would look cool between two of them.
+    /// The node's utilization in percent: the load of the replicas that are on it now, plus the
+    /// window's average of everything else. Jobs count in that average, or a node would look cool
+    /// between two of them.
     pub fn utilization(&self, node: &Node, pods: &[&Pod]) -> Option<f64> {
         let usage = self.observed.nodes.nodes.get(&node.name)?;
         let coverage = self.coverage.get(&*node.name)?;
@@ -79,6 +80,7 @@ impl<'a> Loads<'a> {
         self.usage(pod).is_some_and(|usage| usage.is_passing)
     }
 
+    /// The pod's measured load or, for a new pod, the best estimate of it.
     fn cores(&self, pod: &Pod) -> f64 {
         if let Some(measured) = self.measured(pod) {
             return measured.cores;
@@ -86,7 +88,7 @@ impl<'a> Loads<'a> {
         let age = (pod.created)
             .and_then(|at| SystemTime::from(self.observed.now).duration_since(at).ok());
         if self.usage(pod).is_none() && age > Some(self.observed.window) {
-            // It has no series under its name, so its use is in the node's own share.
+            // An old pod without series of its own is already counted in the node's average.
             return 0.0;
         }
         let replicas = pod.workload.as_ref().and_then(|id| self.replicas.get(id));

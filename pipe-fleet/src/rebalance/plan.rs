@@ -41,7 +41,9 @@ pub struct Plan {
 /// Which nodes may take a replacement. The pool's other nodes are tainted meanwhile.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Steering {
+    /// The highest utilization that a destination may have before the pod arrives.
     pub warmest_before: f64,
+    /// The highest that it may have with the pod.
     pub warmest_after: f64,
 }
 
@@ -67,12 +69,13 @@ pub struct PlannedNode {
     pub predicted_utilization: f64,
 }
 
-/// What earlier runs left for later ones.
+/// What a run must know of earlier ones. It is kept in an annotation of the Lease.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Memory {
+pub struct RunHistory {
     pub last_eviction: Option<Timestamp>,
     /// Workloads whose replacement went wrong, and until when they are left alone.
-    pub resting: BTreeMap<String, Timestamp>,
+    #[serde(rename = "resting")]
+    pub backoff: BTreeMap<String, Timestamp>,
 }
 
 impl Move {

@@ -2,42 +2,44 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::guards::{Guards, Stay};
+use super::guards::{Blocker, Guards};
 use super::inputs::{Observed, Policy};
 use super::load::{Loads, Measured};
 use super::plan::{Move, Plan, PlannedNode, Steering};
-use super::pool::{Place, Pool, pods_by_node};
+use super::pool::{NodeInfo, Pool, pods_by_node};
 use crate::cluster::model::{Pod, WorkloadId};
 
-/// A plan aims below the widest band allowed, so that small changes do not call for another.
-const AIM: f64 = 0.85;
+/// A plan aims at this share of `--max-width`, so that a small drift does not call for another.
+const WIDTH_GOAL: f64 = 0.85;
 /// A node this many points under the target has room to spare, and gives up nothing.
-const SPARE: f64 = 20.0;
+const SPARE_POINTS: f64 = 20.0;
 /// A move that relieves its node by fewer points is not worth an eviction.
 const MIN_RELIEF: f64 = 0.5;
-/// What exceeding its request, and delaying others, each multiply a pod's merit by.
+/// A pod's score is multiplied by this if it uses more than it requests, and again if it delays
+/// its neighbors.
 const PREFERENCE: f64 = 1.25;
-/// What the merit of a pod is multiplied by once the plan has used up its budget. If it is still
-/// the best, waiting for a later run takes fewer evictions than making do with the others.
+/// A pod's score is multiplied by this once the plan has used up its disruption budget. If it still
+/// scores best, its move is deferred to a later run, which costs fewer evictions than moving
+/// several lesser pods now.
 const DEFERRAL: f64 = 0.8;
 /// Nodes within this many points of a planned destination are as good as it.
-const SLACK: f64 = 1.0;
+const DESTINATION_SLACK: f64 = 1.0;
 
 struct Planner<'a> {
     policy: Policy<'a>,
     guards: Guards<'a>,
-    /// The same, with the moves so far counted against their budgets.
+    /// The guards, with the moves so far counted against their disruption budgets.
     spent: Guards<'a>,
     loads: Loads<'a>,
     /// As it would be after all the moves so far, deferred ones included.
     pool: Pool,
-    /// The pods that have not been moved, by place.
+    /// The pods that have not been moved, by their node's index in `pool`.
     pods: Vec<Vec<&'a Pod>>,
-    /// How many more pods each place may give up.
+    /// How many more pods each node may give up.
     allowed: Vec<usize>,
-    /// The least load for which a workload found no destination. Sources only get cooler, and
-    /// destinations fuller, so it would find none again.
-    homeless: HashMap<&'a WorkloadId, f64>,
+    /// For each workload, the smallest load that found no destination. Sources only get cooler
+    /// and destinations fuller, so a search for that load or more would fail again.
+    unplaceable: HashMap<&'a WorkloadId, f64>,
     mean: f64,
     steering: Steering,
     largest_cores: f64,
@@ -46,7 +48,7 @@ struct Planner<'a> {
 pub fn plan<'a>(observed: &'a Observed<'a>, policy: Policy<'a>) -> Plan {
     let (mut planner, nodes_without_data) = Planner::new(observed, policy);
     let mut pool = planner.pool.clone();
-    let before: Vec<_> = pool.places.iter().map(|p| p.utilization).collect();
+    let before: Vec<_> = pool.nodes.iter().map(|p| p.utilization).collect();
     let width_points = pool.width();
     let staying = planner.staying();
 
@@ -60,11 +62,11 @@ pub fn plan<'a>(observed: &'a Observed<'a>, policy: Policy<'a>) -> Plan {
             planner.allowed[from] = 0;
             continue;
         };
-        // It may also rest on a move that was deferred.
-        let (source, place) = (&pool.places[from], &pool.places[to]);
-        if planner.has_budget(pod) && place.is_cool_for(load.cores, source, planner.steering) {
-            warmest_before = warmest_before.max(place.utilization + SLACK);
-            moves.extend(describe(pod, load, source, place));
+        // The search counts deferred moves as made, so check this one against the pool without them.
+        let (source, info) = (&pool.nodes[from], &pool.nodes[to]);
+        if planner.has_budget(pod) && info.is_cool_for(load.cores, source, planner.steering) {
+            warmest_before = warmest_before.max(info.utilization + DESTINATION_SLACK);
+            moves.extend(describe(pod, load, source, info));
             planner.spent.spend(pod);
             pool.leave(from, load.cores);
             pool.arrive(to, pod, load.cores);
@@ -74,11 +76,11 @@ pub fn plan<'a>(observed: &'a Observed<'a>, policy: Policy<'a>) -> Plan {
         planner.make(pod, load, from, to);
     }
 
-    let node = |(place, utilization): (&Place, f64)| PlannedNode {
-        name: place.node.name.clone(),
-        uid: place.node.uid.clone(),
+    let node = |(info, utilization): (&NodeInfo, f64)| PlannedNode {
+        name: info.node.name.clone(),
+        uid: info.node.uid.clone(),
         utilization,
-        predicted_utilization: place.utilization,
+        predicted_utilization: info.utilization,
     };
     Plan {
         schema: 1,
@@ -94,12 +96,12 @@ pub fn plan<'a>(observed: &'a Observed<'a>, policy: Policy<'a>) -> Plan {
         moves,
         deferred_moves,
         staying,
-        nodes: pool.places.iter().zip(before).map(node).collect(),
+        nodes: pool.nodes.iter().zip(before).map(node).collect(),
         nodes_without_data,
     }
 }
 
-fn describe(pod: &Pod, load: Measured, from: &Place, to: &Place) -> Option<Move> {
+fn describe(pod: &Pod, load: Measured, from: &NodeInfo, to: &NodeInfo) -> Option<Move> {
     Some(Move {
         workload: pod.workload.clone()?,
         pod: pod.name.clone(),
@@ -116,67 +118,74 @@ impl<'a> Planner<'a> {
     fn new(observed: &'a Observed<'a>, policy: Policy<'a>) -> (Self, Vec<String>) {
         let loads = Loads::new(observed);
         let mut by_node = pods_by_node(&observed.cluster.pods);
-        let (mut places, mut pods, mut silent) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut nodes, mut pods, mut without_data) = (Vec::new(), Vec::new(), Vec::new());
         for node in &observed.cluster.nodes {
             let mut here = by_node.remove(&*node.name).unwrap_or_default();
             let Some(utilization) = loads.utilization(node, &here) else {
-                silent.push(node.name.clone());
+                without_data.push(node.name.clone());
                 continue;
             };
-            places.push(Place::new(node.clone(), utilization, here.iter().copied()));
+            nodes.push(NodeInfo::new(
+                node.clone(),
+                utilization,
+                here.iter().copied(),
+            ));
             here.retain(|pod| policy.namespace.is_none_or(|name| name == pod.namespace));
             pods.push(here);
         }
         // Someone else is draining or repairing a node that is out of service.
         let allowed =
-            |place: &Place| policy.max_moves_per_node * usize::from(place.node.in_service);
-        let pool = Pool::new(places);
+            |info: &NodeInfo| policy.max_moves_per_node * usize::from(info.node.in_service);
+        let pool = Pool::new(nodes);
         let mean = pool.mean();
-        let guards = Guards::new(observed.cluster, observed.memory, observed.now);
+        let guards = Guards::new(observed.cluster, observed.history, observed.now);
         let planner = Self {
             policy,
             spent: guards.clone(),
             guards,
             loads,
             pods,
-            allowed: pool.places.iter().map(allowed).collect(),
-            homeless: HashMap::new(),
+            allowed: pool.nodes.iter().map(allowed).collect(),
+            unplaceable: HashMap::new(),
             mean,
             steering: Steering {
                 warmest_before: mean,
-                warmest_after: mean.min(policy.target_utilization) + policy.max_width * AIM / 2.0,
+                warmest_after: mean.min(policy.target_utilization)
+                    + policy.max_width * WIDTH_GOAL / 2.0,
             },
-            largest_cores: pool.places.iter().map(|p| p.node.cores).fold(0.0, f64::max),
+            largest_cores: pool.nodes.iter().map(|p| p.node.cores).fold(0.0, f64::max),
             pool,
         };
-        (planner, silent)
+        (planner, without_data)
     }
 
-    fn is_hot(&self, place: &Place) -> bool {
-        place.utilization > self.mean.max(self.policy.target_utilization - SPARE)
+    fn is_hot(&self, info: &NodeInfo) -> bool {
+        info.utilization > self.mean.max(self.policy.target_utilization - SPARE_POINTS)
     }
 
-    /// The width leaves out a twentieth of the nodes, and those must not be left to burn.
+    /// The hottest node that should give up a pod. The width ignores the hottest twentieth of the
+    /// nodes, so a node far above the mean is relieved even when the band is narrow.
     fn source(&self, was_wide: bool) -> Option<usize> {
         let mut hottest = self.pool.coolest_first().rev();
-        let (at, place) = hottest.find(|&(at, _)| self.allowed[at] > 0)?;
-        let is_wide = was_wide && self.pool.width() > self.policy.max_width * AIM;
-        let is_outlier = place.utilization > self.mean + self.policy.max_width;
-        (self.is_hot(place) && (is_wide || is_outlier)).then_some(at)
+        let (at, info) = hottest.find(|&(at, _)| self.allowed[at] > 0)?;
+        let is_wide = was_wide && self.pool.width() > self.policy.max_width * WIDTH_GOAL;
+        let is_outlier = info.utilization > self.mean + self.policy.max_width;
+        (self.is_hot(info) && (is_wide || is_outlier)).then_some(at)
     }
 
-    fn movable(&self, pod: &Pod) -> Result<Measured, Stay> {
+    fn movable(&self, pod: &Pod) -> Result<Measured, Blocker> {
         self.guards.check(pod)?;
         let load = self.loads.measured(pod).filter(|load| load.is_sustained);
-        load.ok_or(Stay::ShortHistory)
+        load.ok_or(Blocker::ShortHistory)
     }
 
     fn has_budget(&self, movable: &Pod) -> bool {
         self.spent.check(movable).is_ok()
     }
 
+    /// The pod that best relieves this node and has somewhere to go, its load, and where it goes.
     fn choose(&mut self, from: usize) -> Option<(&'a Pod, Measured, usize)> {
-        let source = &self.pool.places[from];
+        let source = &self.pool.nodes[from];
         let excess = source.utilization - self.mean;
         let mut candidates = Vec::new();
         for &pod in &self.pods[from] {
@@ -186,43 +195,43 @@ impl<'a> Planner<'a> {
             let points = source.points(load.cores);
             // A pod that takes its node past the mean still helps, but less than a closer one.
             let relief = points.min(excess * excess / points);
-            let faults = [load.cores > pod.requests.cores(), load.delays_others];
-            let merit = relief * PREFERENCE.powi(faults.into_iter().map(i32::from).sum());
+            let preferences = [load.cores > pod.requests.cores(), load.delays_others];
+            let score = relief * PREFERENCE.powi(preferences.into_iter().map(i32::from).sum());
             if relief >= MIN_RELIEF {
-                let patience = if self.has_budget(pod) { 1.0 } else { DEFERRAL };
-                candidates.push((merit * patience, pod, load));
+                let deferral = if self.has_budget(pod) { 1.0 } else { DEFERRAL };
+                candidates.push((score * deferral, pod, load));
             }
         }
         candidates.sort_by(|a, b| b.0.total_cmp(&a.0));
         let mut candidates = candidates.into_iter();
-        candidates.find_map(|(_, pod, load)| Some((pod, load, self.home(pod, load.cores, from)?)))
+        candidates
+            .find_map(|(_, pod, load)| Some((pod, load, self.destination(pod, load.cores, from)?)))
     }
 
-    fn home(&mut self, pod: &'a Pod, cores: f64, from: usize) -> Option<usize> {
+    /// The coolest node that can take the pod.
+    fn destination(&mut self, pod: &'a Pod, cores: f64, from: usize) -> Option<usize> {
         let workload = pod.workload.as_ref()?;
         if self
-            .homeless
+            .unplaceable
             .get(workload)
             .is_some_and(|&least| cores >= least)
         {
             return None;
         }
-        let source = &self.pool.places[from];
+        let source = &self.pool.nodes[from];
         let mut warmest = self.steering.warmest_after - 100.0 * cores / self.largest_cores;
         // A move between two nodes that are both inside the band does not narrow it.
-        let half_band = self.policy.max_width * AIM / 2.0;
+        let half_band = self.policy.max_width * WIDTH_GOAL / 2.0;
         if source.utilization <= self.mean + half_band {
             warmest = warmest.min(self.mean - half_band);
         }
-        let home = (self.pool.coolest_first())
-            .take_while(|(_, place)| place.utilization <= warmest)
-            .find(|(_, place)| {
-                place.is_cool_for(cores, source, self.steering) && place.admits(pod)
-            });
-        if home.is_none() {
-            self.homeless.insert(workload, cores);
+        let destination = (self.pool.coolest_first())
+            .take_while(|(_, info)| info.utilization <= warmest)
+            .find(|(_, info)| info.is_cool_for(cores, source, self.steering) && info.admits(pod));
+        if destination.is_none() {
+            self.unplaceable.insert(workload, cores);
         }
-        home.map(|(at, _)| at)
+        destination.map(|(at, _)| at)
     }
 
     fn make(&mut self, pod: &Pod, load: Measured, from: usize, to: usize) {
@@ -232,12 +241,13 @@ impl<'a> Planner<'a> {
         self.pool.arrive(to, pod, load.cores);
     }
 
+    /// Counts the pods on hot nodes that cannot move, by reason.
     fn staying(&self) -> BTreeMap<String, usize> {
         let hot = self.pool.coolest_first().filter(|(_, p)| self.is_hot(p));
         let mut counts = BTreeMap::new();
         for pod in hot.flat_map(|(at, _)| &self.pods[at]) {
-            if let Err(stay) = self.movable(pod) {
-                *counts.entry(stay.reason().to_owned()).or_default() += 1;
+            if let Err(blocker) = self.movable(pod) {
+                *counts.entry(blocker.reason().to_owned()).or_default() += 1;
             }
         }
         counts

@@ -8,18 +8,19 @@ use super::plan::{Steering, TAINT};
 use crate::cluster::model::{Node, Pod, Resources};
 use crate::width::band::Band;
 
-/// A destination must be this many points cooler than the source is left, or the two only swap.
+/// The least gain, in points of utilization. With less, a move would only swap the two nodes' loads.
 const MIN_GAIN: f64 = 1.0;
 
+/// A node with its CPU utilization and the resources that no pod has requested yet.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct NodeInfo {
     pub node: Node,
     /// In percent.
     pub utilization: f64,
     free: Resources,
 }
 
-impl Place {
+impl NodeInfo {
     pub fn new<'a>(node: Node, utilization: f64, pods: impl IntoIterator<Item = &'a Pod>) -> Self {
         let mut free = node.allocatable.clone();
         for pod in pods {
@@ -32,13 +33,13 @@ impl Place {
         }
     }
 
-    /// The points of utilization that these cores are on this node.
+    /// Converts cores to percentage points of this node's CPUs.
     pub fn points(&self, cores: f64) -> f64 {
         100.0 * cores / self.node.cores
     }
 
-    /// Whether the scheduler would put the pod here. A `PreferNoSchedule` taint of someone else's
-    /// counts too, as it makes this node no better than those that Pipe has tainted.
+    /// Whether the scheduler would put the pod here. Someone else's `PreferNoSchedule` taint
+    /// rules the node out too: the scheduler would like it no better than one that Pipe tainted.
     pub fn admits(&self, pod: &Pod) -> bool {
         let node = &self.node;
         node.in_service
@@ -47,7 +48,8 @@ impl Place {
             && self.free.covers(&pod.requests)
     }
 
-    /// Whether moving these cores here from `source` narrows the band, within the steering.
+    /// Whether moving this load here from `source` narrows the band and keeps this node within
+    /// the plan's limits for a destination.
     pub fn is_cool_for(&self, cores: f64, source: &Self, steering: Steering) -> bool {
         let after = self.utilization + self.points(cores);
         self.utilization <= steering.warmest_before
@@ -82,52 +84,52 @@ pub fn pods_by_node(pods: &[Pod]) -> HashMap<&str, Vec<&Pod>> {
 
 #[derive(Clone)]
 pub struct Pool {
-    pub places: Vec<Place>,
-    /// Indices of `places`, coolest first.
+    pub nodes: Vec<NodeInfo>,
+    /// Indices of `nodes`, coolest first.
     ranked: Vec<usize>,
 }
 
 impl Pool {
-    pub fn new(places: Vec<Place>) -> Self {
-        let mut ranked: Vec<_> = (0..places.len()).collect();
-        ranked.sort_by(|&a, &b| places[a].utilization.total_cmp(&places[b].utilization));
-        Self { places, ranked }
+    pub fn new(nodes: Vec<NodeInfo>) -> Self {
+        let mut ranked: Vec<_> = (0..nodes.len()).collect();
+        ranked.sort_by(|&a, &b| nodes[a].utilization.total_cmp(&nodes[b].utilization));
+        Self { nodes, ranked }
     }
 
-    pub fn coolest_first(&self) -> impl DoubleEndedIterator<Item = (usize, &Place)> {
-        self.ranked.iter().map(|&at| (at, &self.places[at]))
+    pub fn coolest_first(&self) -> impl DoubleEndedIterator<Item = (usize, &NodeInfo)> {
+        self.ranked.iter().map(|&at| (at, &self.nodes[at]))
     }
 
     pub fn find(&self, node: &str) -> Option<usize> {
-        self.places.iter().position(|place| place.node.name == node)
+        self.nodes.iter().position(|info| info.node.name == node)
     }
 
     pub fn width(&self) -> f64 {
-        let at_rank = |rank: usize| self.places[self.ranked[rank]].utilization;
+        let at_rank = |rank: usize| self.nodes[self.ranked[rank]].utilization;
         Band::of_ranked(self.ranked.len(), at_rank).width_points
     }
 
-    /// The utilization that every node would have if the band had no width.
+    /// The utilization that every node would have if the load were spread evenly.
     pub fn mean(&self) -> f64 {
-        let places = self.places.iter();
-        let busy: f64 = places.clone().map(|p| p.utilization * p.node.cores).sum();
-        busy / places.map(|place| place.node.cores).sum::<f64>()
+        let nodes = self.nodes.iter();
+        let busy: f64 = nodes.clone().map(|p| p.utilization * p.node.cores).sum();
+        busy / nodes.map(|info| info.node.cores).sum::<f64>()
     }
 
-    /// The room that the pod leaves is not given out again: it is taken until the pod has stopped.
+    /// Takes a pod's load off a node. Its requests stay reserved, as they do until it has stopped.
     pub fn leave(&mut self, at: usize, cores: f64) {
-        self.warm(at, -cores);
+        self.add_load(at, -cores);
     }
 
     pub fn arrive(&mut self, at: usize, pod: &Pod, cores: f64) {
-        self.places[at].free.subtract(&pod.requests);
-        self.warm(at, cores);
+        self.nodes[at].free.subtract(&pod.requests);
+        self.add_load(at, cores);
     }
 
-    fn warm(&mut self, at: usize, cores: f64) {
-        self.places[at].utilization += self.places[at].points(cores);
+    fn add_load(&mut self, at: usize, cores: f64) {
+        self.nodes[at].utilization += self.nodes[at].points(cores);
         self.ranked.retain(|&other| other != at);
-        let utilization = |at: usize| self.places[at].utilization;
+        let utilization = |at: usize| self.nodes[at].utilization;
         let rank = (self.ranked).partition_point(|&other| utilization(other) < utilization(at));
         self.ranked.insert(rank, at);
     }

@@ -81,16 +81,16 @@ fn moves(plan: &Plan) -> String {
 
 pub fn outcome(step: &Move, outcome: &Outcome) -> String {
     let (pod, from) = (step.name(), &step.from);
-    let mishap = |what: &str| {
+    let failure = |what: &str| {
         let workload = &step.workload;
         format!("evicted {pod} from {from}, but its replacement {what}; leaving {workload} alone")
     };
     printable(&match outcome {
         Outcome::Moved(to) => format!("moved {pod} from {from} to {to}"),
         Outcome::Skipped(why) => format!("skipped {pod}: {why}"),
-        Outcome::CameBack(to) if to == from => mishap("came back"),
-        Outcome::CameBack(to) => mishap(&format!("went to {to}, which is not known to be cool")),
-        Outcome::Pending => mishap("is pending"),
-        Outcome::NotReady => mishap("is not ready in time"),
+        Outcome::CameBack(to) if to == from => failure("came back"),
+        Outcome::CameBack(to) => failure(&format!("went to {to}, which is not known to be cool")),
+        Outcome::Pending => failure("is pending"),
+        Outcome::NotReady => failure("is not ready in time"),
     })
 }

@@ -4,16 +4,16 @@ use std::collections::HashMap;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
-use super::guards::{Guards, Stay};
-use super::plan::{Memory, Move, Plan};
-use super::pool::{Place, Pool, pods_by_node};
+use super::guards::{Blocker, Guards};
+use super::plan::{Move, Plan, RunHistory};
+use super::pool::{NodeInfo, Pool, pods_by_node};
 use crate::cluster::model::{Cluster, Pod};
 
-pub const SHELF_LIFE: SignedDuration = SignedDuration::from_mins(15);
+pub const MAX_PLAN_AGE: SignedDuration = SignedDuration::from_mins(15);
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Stale {
-    #[error("it was made at {0:.0}, which is not within the last {SHELF_LIFE:#}")]
+    #[error("it was made at {0:.0}, which is not within the last {MAX_PLAN_AGE:#}")]
     Old(Timestamp),
     #[error("another run has acted since it was made")]
     Overtaken,
@@ -22,59 +22,60 @@ pub enum Stale {
     #[error("pod {0} is no longer on its node")]
     Gone(String),
     #[error("pod {0} must now stay: {reason}", reason = .1.reason())]
-    Stays(String, Stay),
+    Blocked(String, Blocker),
     #[error("pod {0} no longer fits on {1}")]
     NoRoom(String, String),
 }
 
-/// The pool with the plan's utilization and the cluster's present pods, if every move still holds.
+/// Checks that every move is still safe and possible. Returns the pool, with the utilization that
+/// the plan measured and the pods that the cluster has now.
 pub fn review(
     plan: &Plan,
     cluster: &Cluster,
-    memory: &Memory,
+    history: &RunHistory,
     now: Timestamp,
 ) -> Result<Pool, Stale> {
-    if now.duration_since(plan.created_at).abs() > SHELF_LIFE {
+    if now.duration_since(plan.created_at).abs() > MAX_PLAN_AGE {
         return Err(Stale::Old(plan.created_at));
     }
-    if memory.last_eviction > Some(plan.created_at) {
+    if history.last_eviction > Some(plan.created_at) {
         return Err(Stale::Overtaken);
     }
-    let nodes: HashMap<_, _> = cluster
+    let by_identity: HashMap<_, _> = cluster
         .nodes
         .iter()
         .map(|n| ((&n.name, &n.uid), n))
         .collect();
     let by_node = pods_by_node(&cluster.pods);
-    let mut places = Vec::new();
+    let mut nodes = Vec::new();
     for planned in &plan.nodes {
         // Nodes that no move names may come and go.
-        if let Some(&node) = nodes.get(&(&planned.name, &planned.uid)) {
+        if let Some(&node) = by_identity.get(&(&planned.name, &planned.uid)) {
             let pods = by_node.get(&*node.name).into_iter().flatten().copied();
-            places.push(Place::new(node.clone(), planned.utilization, pods));
+            nodes.push(NodeInfo::new(node.clone(), planned.utilization, pods));
         }
     }
 
-    let mut trial = Pool::new(places.clone());
-    let mut guards = Guards::new(cluster, memory, now);
+    let mut trial = Pool::new(nodes.clone());
+    let mut guards = Guards::new(cluster, history, now);
     for step in &plan.moves {
         let find = |name: &String| trial.find(name).ok_or(Stale::Node(name.clone()));
         let (from, to) = (find(&step.from)?, find(&step.to)?);
         let pods = by_node.get(&*step.from).into_iter().flatten().copied();
         let pod = movable(step, pods, &guards)?;
-        if !trial.places[from].node.in_service {
-            return Err(Stale::Stays(step.name(), Stay::NodeOutOfService));
+        if !trial.nodes[from].node.in_service {
+            return Err(Stale::Blocked(step.name(), Blocker::NodeOutOfService));
         }
-        if !trial.places[to].admits(pod) {
+        if !trial.nodes[to].admits(pod) {
             return Err(Stale::NoRoom(step.name(), step.to.clone()));
         }
         guards.spend(pod);
         trial.arrive(to, pod, step.used_cores);
     }
-    Ok(Pool::new(places))
+    Ok(Pool::new(nodes))
 }
 
-/// The very pod that the move names, if it may still be evicted.
+/// Finds the pod that the move names, by its UID, and checks that it may still be evicted.
 pub fn movable<'a>(
     step: &Move,
     pods: impl IntoIterator<Item = &'a Pod>,
@@ -87,6 +88,6 @@ pub fn movable<'a>(
     };
     let pod = pods.into_iter().find(is_it);
     let pod = pod.ok_or_else(|| Stale::Gone(step.name()))?;
-    (guards.check(pod)).map_err(|stay| Stale::Stays(step.name(), stay))?;
+    (guards.check(pod)).map_err(|blocker| Stale::Blocked(step.name(), blocker))?;
     Ok(pod)
 }

@@ -7,7 +7,7 @@ use super::target::Target;
 use crate::cluster::connection::Connection;
 
 #[derive(clap::Args)]
-pub struct Aim {
+pub struct TargetArgs {
     /// POD, pod/NAME, node/NAME, deploy/NAME, sts/NAME or ds/NAME
     #[arg(required_unless_present = "selector", conflicts_with = "selector")]
     target: Option<Target>,
@@ -22,7 +22,7 @@ pub struct Aim {
     agent_namespace: Option<String>,
 }
 
-impl Aim {
+impl TargetArgs {
     pub async fn open(
         self,
         connection: &Connection,

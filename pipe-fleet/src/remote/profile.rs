@@ -9,7 +9,7 @@ use pipe_view::cli::record::Record;
 use pipe_view::cli::stop::Stop;
 use pipe_view::cli::view::View;
 
-use super::flags::Aim;
+use super::flags::TargetArgs;
 use super::streams::Span;
 use crate::cluster::connection::Connection;
 
@@ -21,7 +21,7 @@ use crate::cluster::connection::Connection;
   kubectl pipe profile node/worker-3 --duration 1m")]
 pub struct Args {
     #[command(flatten)]
-    aim: Aim,
+    target: TargetArgs,
 
     /// How long to measure, in whole seconds; Ctrl-C ends early and still prints
     #[arg(short, long, default_value = "10s", value_parser = parse_length)]
@@ -43,7 +43,7 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
     args.view.check_destination()?;
     args.record.check(&args.view)?;
     let span = args.since.map_or(Span::Next(args.duration), Span::Last);
-    let (focus, mut remote) = args.aim.open(connection, span).await?;
+    let (focus, mut remote) = args.target.open(connection, span).await?;
 
     let mut digest = Digest::new(&args.view);
     let mut recorder = args.record.start();

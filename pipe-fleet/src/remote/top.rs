@@ -7,7 +7,7 @@ use pipe_core::recording::Message;
 use pipe_view::cli::stop::Stop;
 use pipe_view::tui::Top;
 
-use super::flags::Aim;
+use super::flags::TargetArgs;
 use super::streams::Span;
 use crate::cluster::connection::Connection;
 
@@ -21,7 +21,7 @@ const LOOK_BACK: Duration = Duration::from_secs(160);
   kubectl pipe top -l app=cart")]
 pub struct Args {
     #[command(flatten)]
-    aim: Aim,
+    target: TargetArgs,
 }
 
 pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
@@ -29,7 +29,10 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
         namespace: connection.namespace.clone(),
         ..Filter::default()
     })?;
-    let (focus, mut remote) = args.aim.open(connection, Span::Follow(LOOK_BACK)).await?;
+    let (focus, mut remote) = args
+        .target
+        .open(connection, Span::Follow(LOOK_BACK))
+        .await?;
     top.take(Message::Focus(focus));
     let next = async || Ok(remote.next().await);
     top.show(Stop::listen_to_all()?.requested(), next).await

@@ -14,16 +14,16 @@ pub async fn exclusively<T>(
 ) -> Result<(T, usize)> {
     const LEFT: &str = "nodes may be left tainted; run `kubectl pipe rebalance --undo`";
     let lease = Lease::acquire(client).await?;
-    let tidily = async {
+    let with_cleanup = async {
         let left = taints::clear(client).await.context(LEFT)?;
         let outcome = work(&lease).await;
         match (outcome, taints::clear(client).await.context(LEFT)) {
-            (Err(error), Err(untidy)) => Err(anyhow!("{error:#}\n{untidy:#}")),
-            (outcome, tidied) => tidied.and(outcome).map(|done| (done, left)),
+            (Err(error), Err(cleanup)) => Err(anyhow!("{error:#}\n{cleanup:#}")),
+            (outcome, cleaned) => cleaned.and(outcome).map(|done| (done, left)),
         }
     };
     let outcome = tokio::select! {
-        outcome = tidily => outcome,
+        outcome = with_cleanup => outcome,
         // Any taints now belong to whoever holds it.
         lost = lease.keep() => return Err(lost.context(LEFT)),
     };

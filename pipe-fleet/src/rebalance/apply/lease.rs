@@ -1,4 +1,4 @@
-//! The Lease that keeps two runs apart, and on which they leave notes for each other.
+//! The Lease that lets only one run act at a time. An annotation on it holds the runs' history.
 
 use std::time::{Duration, Instant};
 
@@ -12,22 +12,22 @@ use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
 use crate::cluster::error::{has_code, plainly};
-use crate::rebalance::plan::Memory;
+use crate::rebalance::plan::RunHistory;
 
 /// The same for everyone, whatever their `-n` and their context say.
 const NAMESPACE: &str = "kube-system";
 const NAME: &str = "pipe-rebalance";
-const MEMORY: &str = "pipe/rebalance-memory";
+const HISTORY_ANNOTATION: &str = "pipe/rebalance-memory";
 
-const TERM: SignedDuration = SignedDuration::from_secs(30);
-const RENEWAL: Duration = Duration::from_secs(2);
-/// Well inside the term, so that a run that cannot renew has stopped before another starts.
+const LEASE_DURATION: SignedDuration = SignedDuration::from_secs(30);
+const RENEW_INTERVAL: Duration = Duration::from_secs(2);
+/// Well inside the Lease's duration, so that a run that cannot renew has stopped before another starts.
 const RENEWAL_DEADLINE: Duration = Duration::from_secs(20);
 
 pub struct Lease {
     api: Api<Object>,
     holder: String,
-    /// Keeps a renewal and a note from conflicting.
+    /// Keeps a renewal and a write of the history from conflicting.
     writing: Mutex<()>,
 }
 
@@ -35,14 +35,15 @@ pub struct Lease {
 #[error("this run no longer holds the Lease {NAMESPACE}/{NAME}")]
 struct Lost;
 
-/// What earlier runs noted. It takes no Lease.
-pub async fn memory(client: &Client) -> Result<Memory> {
+/// Reads the history of earlier runs, without taking the Lease.
+pub async fn history(client: &Client) -> Result<RunHistory> {
     let object = get(&Api::namespaced(client.clone(), NAMESPACE)).await?;
-    object.map_or(Ok(Memory::default()), |object| noted(&object))
+    object.map_or(Ok(RunHistory::default()), |object| history_of(&object))
 }
 
 impl Lease {
-    /// Waits out the term of a run that has crashed, and refuses as soon as one proves alive.
+    /// Takes the Lease. If another run holds it, this waits for it to expire, and fails as soon
+    /// as the holder renews it.
     pub async fn acquire(client: &Client) -> Result<Self> {
         let user = std::env::var("USER").unwrap_or_else(|_| "pipe".to_owned());
         let lease = Self {
@@ -58,17 +59,17 @@ impl Lease {
             };
             let is_renewed = *first_seen.get_or_insert(until) != until;
             ensure!(
-                !is_renewed && until <= Timestamp::now() + TERM,
+                !is_renewed && until <= Timestamp::now() + LEASE_DURATION,
                 "another run ({holder}) holds the Lease {NAMESPACE}/{NAME}; wait for it to end"
             );
-            sleep(RENEWAL / 4).await;
+            sleep(RENEW_INTERVAL / 4).await;
         };
 
         let mut object = found.clone().unwrap_or_default();
         object.metadata.name = Some(NAME.to_owned());
         object.spec = Some(LeaseSpec {
             holder_identity: Some(lease.holder.clone()),
-            lease_duration_seconds: Some(TERM.as_secs() as i32),
+            lease_duration_seconds: Some(LEASE_DURATION.as_secs() as i32),
             acquire_time: Some(MicroTime(Timestamp::now())),
             renew_time: Some(MicroTime(Timestamp::now())),
             ..LeaseSpec::default()
@@ -86,11 +87,11 @@ impl Lease {
         }
     }
 
-    /// Renews it for as long as that works.
+    /// Renews the Lease until that fails, and returns why.
     pub async fn keep(&self) -> anyhow::Error {
         let mut renewed = Instant::now();
         loop {
-            sleep(RENEWAL).await;
+            sleep(RENEW_INTERVAL).await;
             let left = RENEWAL_DEADLINE.saturating_sub(renewed.elapsed());
             match timeout(left, self.update(|_| Ok(()))).await {
                 Ok(Ok(())) => renewed = Instant::now(),
@@ -102,10 +103,12 @@ impl Lease {
     }
 
     /// It fails unless this run still holds the Lease.
-    pub async fn note(&self, memory: &Memory) -> Result<()> {
+    pub async fn save_history(&self, history: &RunHistory) -> Result<()> {
         self.update(|object| {
-            let text = serde_json::to_string(memory)?;
-            object.annotations_mut().insert(MEMORY.to_owned(), text);
+            let text = serde_json::to_string(history)?;
+            object
+                .annotations_mut()
+                .insert(HISTORY_ANNOTATION.to_owned(), text);
             Ok(())
         })
         .await
@@ -153,11 +156,11 @@ fn held_until(object: &Object) -> Option<(&str, Timestamp)> {
     (until > Timestamp::now()).then_some((holder, until))
 }
 
-fn noted(object: &Object) -> Result<Memory> {
-    let Some(text) = object.annotations().get(MEMORY) else {
-        return Ok(Memory::default());
+fn history_of(object: &Object) -> Result<RunHistory> {
+    let Some(text) = object.annotations().get(HISTORY_ANNOTATION) else {
+        return Ok(RunHistory::default());
     };
     serde_json::from_str(text).with_context(|| {
-        format!("cannot read the annotation {MEMORY} of the Lease {NAMESPACE}/{NAME}; remove it")
+        format!("cannot read the annotation {HISTORY_ANNOTATION} of the Lease {NAMESPACE}/{NAME}; remove it")
     })
 }

@@ -14,24 +14,25 @@ use super::lease::{self, Lease};
 use super::taints;
 use crate::cluster::model::{Node, Pod, WorkloadId};
 use crate::cluster::reader::Reader;
-use crate::rebalance::guards::{Guards, Stay};
-use crate::rebalance::plan::{Memory, Move, Outcome, Plan};
-use crate::rebalance::pool::{Place, Pool};
+use crate::rebalance::guards::{Blocker, Guards};
+use crate::rebalance::plan::{Move, Outcome, Plan, RunHistory};
+use crate::rebalance::pool::{NodeInfo, Pool};
 use crate::rebalance::review::{Stale, movable, review};
 
 /// How long a workload is left alone after its move went wrong.
-const REST: SignedDuration = SignedDuration::from_hours(24);
+const BACKOFF: SignedDuration = SignedDuration::from_hours(24);
 /// After this many moves went wrong, the fault is more likely the cluster's than a workload's.
-const MAX_MISHAPS: usize = 3;
+const MAX_FAILURES: usize = 3;
 /// No pod is evicted on figures older than this, however long replacements take.
-const MAX_AGE: SignedDuration = SignedDuration::from_hours(1);
-/// The scheduler learns of taints and of new pods by separate watches.
+const MAX_RUN_AGE: SignedDuration = SignedDuration::from_hours(1);
+/// How long the scheduler gets to see new taints. It watches nodes and pods separately, so it could
+/// otherwise see the replacement first.
 const TAINT_DELAY: Duration = Duration::from_millis(250);
 
 pub struct Options<'a> {
     /// How long a replacement may take to be ready.
     pub timeout: Duration,
-    /// It is heeded between steps, so that no taint and no eviction is left half made.
+    /// Ends the run, but only between steps, so that no taint or eviction is left half done.
     pub stop: Pin<&'a mut dyn Future<Output = ()>>,
     pub report: &'a dyn Fn(&Move, &Outcome),
 }
@@ -41,9 +42,9 @@ struct Run<'a> {
     lease: &'a Lease,
     plan: &'a Plan,
     options: Options<'a>,
-    memory: Memory,
+    history: RunHistory,
     pool: Pool,
-    /// Those in the pool whose load is unknown are never a destination.
+    /// The pool's nodes whose load is unknown. They are never a destination.
     unmeasured: Vec<String>,
     tainted: HashSet<String>,
     moved: HashSet<&'a WorkloadId>,
@@ -58,22 +59,22 @@ pub async fn apply<'a>(
     options: Options<'a>,
 ) -> Result<(Vec<Outcome>, f64)> {
     let mut run = Run::begin(client, lease, plan, options).await?;
-    let (mut outcomes, mut mishaps) = (Vec::new(), 0);
+    let (mut outcomes, mut failures) = (Vec::new(), 0);
     for step in &plan.moves {
         ensure!(
-            Timestamp::now().duration_since(plan.created_at) < MAX_AGE,
-            "stopped, because the plan is now over {MAX_AGE:#} old; make a new one"
+            Timestamp::now().duration_since(plan.created_at) < MAX_RUN_AGE,
+            "stopped, because the plan is now over {MAX_RUN_AGE:#} old; make a new one"
         );
         let outcome = run.make(step).await?;
         (run.options.report)(step, &outcome);
         if !matches!(outcome, Outcome::Moved(_) | Outcome::Skipped(_)) {
-            let until = Timestamp::now() + REST;
-            run.memory.resting.insert(step.workload.to_string(), until);
-            lease.note(&run.memory).await?;
-            mishaps += 1;
+            let until = Timestamp::now() + BACKOFF;
+            run.history.backoff.insert(step.workload.to_string(), until);
+            lease.save_history(&run.history).await?;
+            failures += 1;
             ensure!(
-                mishaps < MAX_MISHAPS,
-                "stopped, because {mishaps} moves went wrong"
+                failures < MAX_FAILURES,
+                "stopped, because {failures} moves went wrong"
             );
         }
         outcomes.push(outcome);
@@ -91,12 +92,12 @@ impl<'a> Run<'a> {
         let cluster = Reader::all(client)
             .pool(plan.node_selector.as_deref())
             .await?;
-        let (mut memory, now) = (lease::memory(client).await?, Timestamp::now());
-        memory.resting.retain(|_, until| *until > now);
-        let pool = review(plan, &cluster, &memory, now).map_err(|stale| {
+        let (mut history, now) = (lease::history(client).await?, Timestamp::now());
+        history.backoff.retain(|_, until| *until > now);
+        let pool = review(plan, &cluster, &history, now).map_err(|stale| {
             anyhow!("the plan is stale: {stale}; nothing was evicted, so make a new one")
         })?;
-        let measured: HashSet<_> = pool.places.iter().map(|place| &place.node.name).collect();
+        let measured: HashSet<_> = pool.nodes.iter().map(|info| &info.node.name).collect();
         let names = cluster.nodes.into_iter().map(|node| node.name);
         Ok(Self {
             unmeasured: names.filter(|name| !measured.contains(name)).collect(),
@@ -104,7 +105,7 @@ impl<'a> Run<'a> {
             lease,
             plan,
             options,
-            memory,
+            history,
             pool,
             tainted: HashSet::new(),
             moved: HashSet::new(),
@@ -117,7 +118,7 @@ impl<'a> Run<'a> {
         if self.refused.contains(&step.workload) {
             return skipped("an eviction of its workload was refused");
         }
-        let pod = match self.look_again(step).await? {
+        let pod = match self.recheck(step).await? {
             Ok((pod, _)) => pod,
             Err(stale) => return skipped(&stale.to_string()),
         };
@@ -127,17 +128,17 @@ impl<'a> Run<'a> {
             return skipped("it no longer fits on a cooler node");
         }
         if !self.is_in_service(&step.from).await? {
-            return skipped(Stay::NodeOutOfService.reason());
+            return skipped(Blocker::NodeOutOfService.reason());
         }
         // Tainting a large pool takes a while.
-        let (pod, known) = match self.look_again(step).await? {
+        let (pod, known) = match self.recheck(step).await? {
             Ok(found) => found,
             Err(stale) => return skipped(&stale.to_string()),
         };
         self.pause(Duration::ZERO).await?;
-        self.memory.last_eviction = Some(Timestamp::now());
-        self.lease.note(&self.memory).await?;
-        let utilization = self.pool.places[from].utilization;
+        self.history.last_eviction = Some(Timestamp::now());
+        self.lease.save_history(&self.history).await?;
+        let utilization = self.pool.nodes[from].utilization;
         if let Answer::Refused(why) = evict(self.client, step, utilization).await? {
             self.refused.insert(&step.workload);
             return skipped(&format!("the API server refused: {why}"));
@@ -149,17 +150,20 @@ impl<'a> Run<'a> {
     }
 
     /// The pod as it is now, and the UIDs of all the pods in its namespace.
-    async fn look_again(&mut self, step: &Move) -> Result<Result<(Pod, HashSet<String>), Stale>> {
+    async fn recheck(&mut self, step: &Move) -> Result<Result<(Pod, HashSet<String>), Stale>> {
         let started = Instant::now();
         loop {
             let cluster = self.reader(step).workloads().await?;
-            let guards = Guards::new(&cluster, &self.memory, Timestamp::now());
-            let is_resting = self.memory.resting.contains_key(&step.workload.to_string());
+            let guards = Guards::new(&cluster, &self.history, Timestamp::now());
+            let is_backing_off = self
+                .history
+                .backoff
+                .contains_key(&step.workload.to_string());
             match movable(step, &cluster.pods, &guards) {
                 // The last replacement is ready, but its controller does not count it yet.
-                Err(Stale::Stays(_, Stay::Degraded | Stay::RollingOut))
+                Err(Stale::Blocked(_, Blocker::Degraded | Blocker::RollingOut))
                     if self.moved.contains(&step.workload)
-                        && !is_resting
+                        && !is_backing_off
                         && started.elapsed() < self.options.timeout => {}
                 found => {
                     let uids = cluster.pods.iter().map(|pod| pod.uid.clone());
@@ -172,10 +176,10 @@ impl<'a> Run<'a> {
 
     /// Taints the nodes that should not take this move's replacement, and no others.
     async fn steer(&mut self, step: &Move, from: usize) -> Result<()> {
-        let source = &self.pool.places[from];
-        let measured = self.pool.places.iter().map(|place| {
-            let is_cool = place.is_cool_for(step.used_cores, source, self.plan.steering);
-            (place.node.name.as_str(), !is_cool)
+        let source = &self.pool.nodes[from];
+        let measured = self.pool.nodes.iter().map(|info| {
+            let is_cool = info.is_cool_for(step.used_cores, source, self.plan.steering);
+            (info.node.name.as_str(), !is_cool)
         });
         let wanted = measured.chain(self.unmeasured.iter().map(|name| (name.as_str(), true)));
         let changes = wanted.filter(|&(name, tainted)| self.tainted.contains(name) != tainted);
@@ -205,14 +209,14 @@ impl<'a> Run<'a> {
     /// Whether a node that is not tainted would take the pod now.
     async fn has_room(&self, pod: &Pod) -> Result<bool> {
         let reader = Reader::all(self.client);
-        for (_, place) in self.pool.coolest_first() {
-            let name = &place.node.name;
-            if self.tainted.contains(name) || !place.admits(pod) {
+        for (_, info) in self.pool.coolest_first() {
+            let name = &info.node.name;
+            if self.tainted.contains(name) || !info.admits(pod) {
                 continue;
             }
             let on_it = ListParams::default().fields(&format!("spec.nodeName={name}"));
             let (node, pods) = (self.node(name).await?, reader.pods(on_it).await?);
-            if node.is_some_and(|node| Place::new(node, place.utilization, &pods).admits(pod)) {
+            if node.is_some_and(|node| NodeInfo::new(node, info.utilization, &pods).admits(pod)) {
                 return Ok(true);
             }
         }
@@ -243,12 +247,12 @@ impl<'a> Run<'a> {
         let Some(node) = node else {
             return Ok(Outcome::Pending);
         };
-        let place = self.pool.find(&node);
-        if let Some(at) = place {
+        let info = self.pool.find(&node);
+        if let Some(at) = info {
             self.pool.arrive(at, pod, step.used_cores);
         }
         Ok(
-            match (is_ready, place.is_none() || self.tainted.contains(&node)) {
+            match (is_ready, info.is_none() || self.tainted.contains(&node)) {
                 (false, _) => Outcome::NotReady,
                 (true, true) => Outcome::CameBack(node),
                 (true, false) => Outcome::Moved(node),

@@ -21,7 +21,7 @@ pub fn is_tainted(node: &Node) -> bool {
     node.taints.iter().any(|taint| taint.key == TAINT)
 }
 
-/// Takes it off every node of the cluster, and tells how many had it.
+/// Removes the steering taint from every node of the cluster, and returns how many had it.
 /// Whatever ended a run, such as a busy API server, may make this fail at first too.
 pub async fn clear(client: &Client) -> Result<usize> {
     for pause in [1, 2, 4].map(Duration::from_secs) {
@@ -52,8 +52,8 @@ pub async fn set(client: &Client, changes: &[(&str, bool)]) -> Result<()> {
     outcomes.collect::<Vec<_>>().await.into_iter().collect()
 }
 
-/// A patch replaces the whole list, so it names the version that it read, lest it lose a taint
-/// that someone else added meanwhile.
+/// A patch replaces the whole list of taints. It names the `resourceVersion` that was read, so that
+/// it cannot drop a taint that someone else added meanwhile.
 async fn change(api: &Api<Object>, name: &str, tainted: bool) -> kube::Result<()> {
     let mut attempt = 0;
     while let Some(node) = api.get_opt(name).await? {

@@ -8,11 +8,11 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::core::Selector;
 
 use super::inputs::{Observed, Policy};
-use super::plan::{Memory, Plan, steering_taint};
+use super::plan::{Plan, RunHistory, steering_taint};
 use super::planner::plan;
 use super::review::{Stale, review};
 use crate::cluster::model::{
-    Budget, Cluster, Controller, Mark, Node, Pod, Repulsion, Resources, WorkloadId,
+    AntiAffinityTerm, Budget, Cluster, Controller, Node, Pod, Resources, Restriction, WorkloadId,
 };
 use crate::width::usage::{NodeUsage, PodUsage, PodUsages, PoolUsage};
 
@@ -32,7 +32,7 @@ struct World {
     cluster: Cluster,
     nodes: PoolUsage,
     pods: PodUsages,
-    memory: Memory,
+    history: RunHistory,
 }
 
 fn resources(millicores: i64, pods: i64) -> Resources {
@@ -135,7 +135,7 @@ impl World {
             cluster: &self.cluster,
             nodes: &self.nodes,
             pods: &self.pods,
-            memory: &self.memory,
+            history: &self.history,
             window: Duration::from_mins(30),
             now: NOW,
         };
@@ -187,7 +187,7 @@ fn each_guard_keeps_the_pod_and_makes_an_earlier_plan_stale() {
     let guards: [(&str, Change); 13] = [
         ("no owner", |w| w.pod().workload = None),
         ("terminating", |w| {
-            w.pod().marks.insert(Mark::Terminating);
+            w.pod().restrictions.insert(Restriction::Terminating);
             w.add("other", 0, 0.0, 0);
             w.nodes.nodes.get_mut("n0").unwrap().utilization = 99.0;
         }),
@@ -198,7 +198,9 @@ fn each_guard_keeps_the_pod_and_makes_an_earlier_plan_stale() {
         }),
         ("a replica is not ready", |w| w.controller().available = 1),
         ("a replica is not ready", |w| w.pod().ready = false),
-        ("template names a node", |w| w.controller().pinned = true),
+        ("template names a node", |w| {
+            w.controller().has_node_name = true
+        }),
         ("tolerates the steering taint", |w| tolerate(w, None)),
         ("disruption budget", |w| w.budget("web", 0)),
         ("two disruption budgets", |w| {
@@ -206,15 +208,15 @@ fn each_guard_keeps_the_pod_and_makes_an_earlier_plan_stale() {
         }),
         ("another pod's anti-affinity", |w| {
             w.add("loner", 1, 0.0, 0);
-            let (everywhere, selector) = (false, app("web"));
-            w.cluster.pods[1].repels.push(Repulsion {
-                everywhere,
+            let (all_namespaces, selector) = (false, app("web"));
+            w.cluster.pods[1].anti_affinity.push(AntiAffinityTerm {
+                all_namespaces,
                 selector,
             });
         }),
         ("an earlier move went wrong", |w| {
             let until = NOW + SignedDuration::from_secs(1);
-            w.memory.resting.insert(id("web").to_string(), until);
+            w.history.backoff.insert(id("web").to_string(), until);
         }),
     ];
     for (reason, change) in guards {
@@ -224,7 +226,7 @@ fn each_guard_keeps_the_pod_and_makes_an_earlier_plan_stale() {
         assert!(plan.moves.is_empty(), "{reason}");
         assert_eq!(plan.staying, BTreeMap::from([(reason.to_owned(), 1)]));
         assert!(
-            review(&earlier, &world.cluster, &world.memory, NOW).is_err(),
+            review(&earlier, &world.cluster, &world.history, NOW).is_err(),
             "{reason}"
         );
     }
@@ -260,7 +262,7 @@ fn nothing_moves_unless_it_fits_on_a_cooler_node() {
     world.cluster.nodes[1].taints = vec![taint("NoSchedule"), steering_taint()];
     tolerate(&mut world, Some("gpu"));
     world.add("hoarder", 1, 0.0, 9000);
-    world.memory.resting.insert(id("web").to_string(), NOW);
+    world.history.backoff.insert(id("web").to_string(), NOW);
     assert_eq!(world.moved(), ["p0"]);
 }
 
@@ -333,11 +335,11 @@ fn a_plan_goes_stale() {
         let mut world = World::lopsided();
         change(&mut world);
         let now = NOW + SignedDuration::from_mins(minutes);
-        review(&plan, &world.cluster, &world.memory, now).err()
+        review(&plan, &world.cluster, &world.history, now).err()
     };
     assert_eq!(verdict(15, |_| ()), None);
     assert_eq!(verdict(16, |_| ()), Some(Stale::Old(NOW)));
-    let overtaken = verdict(1, |w| w.memory.last_eviction = Some(Timestamp::MAX));
+    let overtaken = verdict(1, |w| w.history.last_eviction = Some(Timestamp::MAX));
     assert_eq!(overtaken, Some(Stale::Overtaken));
     let replaced = verdict(1, |w| w.cluster.nodes[1].uid = "new".into());
     assert_eq!(replaced, Some(Stale::Node("n1".into())));

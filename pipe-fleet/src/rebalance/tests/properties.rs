@@ -21,8 +21,8 @@ proptest! {
             let node = node % bases.len();
             if world.nodes.nodes[&format!("n{node}")].utilization + 10.0 * cores <= 100.0 {
                 world.add(&workload.to_string(), node, cores, request);
-                let marks = &mut world.cluster.pods.last_mut().unwrap().marks;
-                marks.extend((luck == 0).then_some(Mark::OptedOut));
+                let restrictions = &mut world.cluster.pods.last_mut().unwrap().restrictions;
+                restrictions.extend((luck == 0).then_some(Restriction::OptedOut));
             }
         }
         for &(workload, allowed) in &budgets {
@@ -32,12 +32,12 @@ proptest! {
 
         prop_assert!(plan.moves.len() <= max_moves);
         prop_assert!(plan.predicted_width_points <= plan.width_points + 1e-9);
-        prop_assert!(review(&plan, &world.cluster, &world.memory, NOW).is_ok());
+        prop_assert!(review(&plan, &world.cluster, &world.history, NOW).is_ok());
         let mut busy: HashMap<_, _> = plan.nodes.iter().map(|n| (&n.name, n.utilization)).collect();
         let mut evicted = HashSet::new();
         for step in &plan.moves {
             let pod = world.cluster.pods.iter().find(|pod| pod.name == step.pod).unwrap();
-            prop_assert!(evicted.insert(&step.pod) && pod.marks.is_empty());
+            prop_assert!(evicted.insert(&step.pod) && pod.restrictions.is_empty());
             let from_its_node = plan.moves.iter().filter(|other| other.from == step.from);
             prop_assert!(from_its_node.count() <= max_moves_per_node);
 
