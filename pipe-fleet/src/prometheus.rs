@@ -194,7 +194,8 @@ pub fn ensure_alike<'a>(
     Ok(())
 }
 
-/// There is no standard: `cluster`, `k8s_cluster_name` and `__tenant_id__` are all in use.
+/// Whether a label tells clusters apart. There is no standard name for one:
+/// `cluster`, `k8s_cluster_name` and `__tenant_id__` are all in use.
 pub fn names_a_cluster(label: &str) -> bool {
     let label = label.to_lowercase();
     label.contains("cluster") || label.contains("tenant_id")

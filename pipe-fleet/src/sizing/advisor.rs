@@ -14,7 +14,7 @@ use crate::cluster::model::{
 };
 
 const MIN_MILLICORES: i64 = 10;
-/// From this share of time throttled, the bursts that were seen are the limit's, not the demand's.
+/// A container that is throttled for this share of the time wants more than its bursts show.
 const THROTTLED: f64 = 0.01;
 
 pub struct Inputs<'a> {

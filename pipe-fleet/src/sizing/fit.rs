@@ -5,7 +5,7 @@ use serde::Serialize;
 pub const MIN_POINTS: usize = 30;
 pub const MIN_R_SQUARED: f64 = 0.7;
 
-/// Of one replica.
+/// The CPU that one replica needs: `idle_cores`, and `cpu_seconds_per_request` for each request.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Fit {
     pub cpu_seconds_per_request: f64,

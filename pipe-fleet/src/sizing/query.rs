@@ -14,10 +14,10 @@ const THROTTLED: &str = "workload:pipe_throttled_wall_seconds:avg_rate5m";
 
 const BY_CONTAINER: &str = "by (namespace, workload_type, workload, container)";
 
-/// How many moments of the window are looked at, to measure a history's length and to fit a line.
-const MOMENTS: u32 = 240;
+/// The window is sampled at this many points, to measure a history's length and to fit a line.
+const POINTS: u32 = 240;
 
-/// A part of the recorded history.
+/// Which part of the recorded history to read.
 pub struct Scope<'a> {
     pub prometheus: &'a Prometheus,
     pub namespace: Option<&'a str>,
@@ -29,10 +29,10 @@ impl Scope<'_> {
         let prometheus = self.prometheus;
         let (window, step) = (span(self.window), self.step());
         let usage = self.series(USAGE);
-        let moments = format!("count_over_time({usage}[{window}:{}])", span(step));
-        let moments = prometheus.instant(&moments).await?;
-        ensure_alike(moments.iter().map(|(labels, _)| labels), names_a_cluster)?;
-        if moments.is_empty() {
+        let points = format!("count_over_time({usage}[{window}:{}])", span(step));
+        let points = prometheus.instant(&points).await?;
+        ensure_alike(points.iter().map(|(labels, _)| labels), names_a_cluster)?;
+        if points.is_empty() {
             return Err(Error::NoData {
                 series: usage,
                 remedy: "check that it loads the recording rules of Pipe's chart, that they have \
@@ -41,9 +41,9 @@ impl Scope<'_> {
         }
 
         let mut histories = Histories::new();
-        for (labels, moments) in moments {
+        for (labels, points) in points {
             let history = histories.entry(key(labels)).or_default();
-            history.length = history.length.max(step.mul_f64(moments)).min(self.window);
+            history.length = history.length.max(step.mul_f64(points)).min(self.window);
         }
         type Store = fn(&mut History, f64);
         let figures: [(_, _, Store); 3] = [
@@ -126,7 +126,7 @@ impl Scope<'_> {
     }
 
     fn step(&self) -> Duration {
-        Duration::from_secs((self.window / MOMENTS).as_secs().max(1))
+        Duration::from_secs((self.window / POINTS).as_secs().max(1))
     }
 }
 

@@ -1,4 +1,4 @@
-//! The band that a pool's nodes make, and how many of them it needs.
+//! How far apart a pool's nodes are in utilization, and how many nodes its work needs.
 
 use std::collections::HashMap;
 
@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::usage::PoolUsage;
 
-/// Utilization in percent.
+/// The spread of the nodes' utilization, in percent. Its width is p95 − p5.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Band {
     pub width_points: f64,
@@ -16,7 +16,7 @@ pub struct Band {
 }
 
 impl Band {
-    /// Of `count` nodes, given the utilization of the one at each rank from the coolest.
+    /// The band of `count` nodes. `at_rank` gives their utilization in order, the coolest at 0.
     /// It interpolates as PromQL's `quantile` does, so that the recording rule agrees.
     pub fn of_ranked(count: usize, at_rank: impl Fn(usize) -> f64) -> Self {
         let Some(last) = count.checked_sub(1) else {
@@ -87,15 +87,17 @@ pub fn fleet(usage: PoolUsage, requests: &HashMap<String, f64>, target: f64) -> 
         cores: nodes.iter().map(|node| node.cores).sum(),
         used_cores,
         requested_cores,
-        nodes_freed: spare(&nodes, needed),
-        nodes_freed_at_present_requests: requested_cores.map(|r| spare(&nodes, needed.max(r))),
+        nodes_freed: removable_nodes(&nodes, needed),
+        nodes_freed_at_present_requests: requested_cores
+            .map(|r| removable_nodes(&nodes, needed.max(r))),
         nodes,
         nodes_without_data: usage.silent.into_iter().collect(),
     }
 }
 
-/// Keeps the smallest nodes, so that the count holds whichever are removed.
-fn spare(nodes: &[FleetNode], needed_cores: f64) -> usize {
+/// How many nodes could go while the rest still have `needed_cores`. It assumes that the largest
+/// go, so that the count holds whichever are removed.
+fn removable_nodes(nodes: &[FleetNode], needed_cores: f64) -> usize {
     const ROUNDING: f64 = 1e-6;
     let mut sizes: Vec<_> = nodes.iter().map(|node| node.cores).collect();
     sizes.sort_by(f64::total_cmp);

@@ -1,4 +1,4 @@
-//! A pool's band, for a terminal.
+//! What `fleet` prints in a terminal.
 
 use std::io::{self, Write};
 
@@ -6,7 +6,7 @@ use pipe_view::text::{columns, cores, counted, printable};
 
 use super::band::{Fleet, FleetNode};
 
-const ENDS_SHOWN: usize = 5;
+const NODES_SHOWN_AT_EACH_END: usize = 5;
 const SILENT_SHOWN: usize = 20;
 const BIN_POINTS: f64 = 5.0;
 const BAR_LENGTH: usize = 40;
@@ -22,8 +22,8 @@ pub fn write(fleet: &Fleet, out: &mut dyn Write) -> io::Result<()> {
         band.p50,
         band.p95
     )?;
-    writeln!(out, "{}\n", picture(fleet))?;
-    writeln!(out, "{}\n", ends(&fleet.nodes))?;
+    writeln!(out, "{}\n", histogram(fleet))?;
+    writeln!(out, "{}\n", hottest_and_coldest(&fleet.nodes))?;
 
     let share = |part: f64| format!("{part:.1} ({:.0}%)", 100.0 * part / fleet.cores);
     let requested = fleet.requested_cores.map_or("unknown".to_owned(), share);
@@ -61,7 +61,7 @@ pub fn without_data(nodes: &[String], out: &mut dyn Write) -> io::Result<()> {
 }
 
 /// How many nodes are at each utilization, hottest on top.
-fn picture(fleet: &Fleet) -> String {
+fn histogram(fleet: &Fleet) -> String {
     let bin = |utilization: f64| ((utilization + 0.05).min(99.0) / BIN_POINTS) as usize;
     let mut counts = [0_usize; (100.0 / BIN_POINTS) as usize];
     for node in &fleet.nodes {
@@ -93,7 +93,7 @@ fn picture(fleet: &Fleet) -> String {
     columns(rows.map(row), 3)
 }
 
-fn ends(nodes: &[FleetNode]) -> String {
+fn hottest_and_coldest(nodes: &[FleetNode]) -> String {
     let row = |node: &FleetNode| {
         vec![
             printable(&node.name),
@@ -106,10 +106,10 @@ fn ends(nodes: &[FleetNode]) -> String {
     let header = |title| [title, "BUSY", "CORES", "USED", "REQUESTED"].map(String::from);
     let (hot, cold) = nodes.split_at(nodes.len().div_ceil(2));
     let mut rows = vec![header("HOTTEST").to_vec()];
-    rows.extend(hot.iter().take(ENDS_SHOWN).map(row));
+    rows.extend(hot.iter().take(NODES_SHOWN_AT_EACH_END).map(row));
     if !cold.is_empty() {
         rows.extend([vec![String::new()], header("COLDEST").to_vec()]);
-        rows.extend(cold.iter().rev().take(ENDS_SHOWN).map(row));
+        rows.extend(cold.iter().rev().take(NODES_SHOWN_AT_EACH_END).map(row));
     }
     columns(rows, 1)
 }

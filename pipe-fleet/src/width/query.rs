@@ -11,10 +11,11 @@ const NODE_CPU: &str = "pipe_node_cpu_seconds_total";
 /// A node that gave no data for this long is silent. It is Prometheus's own look-back.
 const RECENT: Duration = Duration::from_mins(5);
 
-/// Seconds of its neighbors' waiting, per second, from which a pod counts as delaying them.
+/// A pod counts as delaying its neighbors once it makes them wait this many seconds a second.
 const DELAYING: f64 = 0.01;
 
-/// The cluster's nodes. Refuses data from several clusters, and data in which a node appears twice.
+/// Returns the names of the nodes that Prometheus knows. Refuses data from several clusters, and
+/// data in which a node appears twice.
 pub async fn ensure_one_cluster(
     prometheus: &Prometheus,
     window: Duration,
@@ -24,7 +25,8 @@ pub async fn ensure_one_cluster(
     let all = prometheus.instant(&all).await?;
     ensure_alike(all.iter().map(|(labels, _)| labels), names_a_cluster)?;
 
-    // An agent that is replaced overlaps with its successor, but for less than the look-back.
+    // A node also appears twice while its agent is being replaced, but only for a few minutes. So
+    // only series that exist now and existed five minutes ago are counted.
     let lasting = format!("({idle} and {idle} offset {})", span(RECENT));
     let twice = format!("{lasting} and on (node) topk(1, count by (node) {lasting} > 1)");
     let twice = prometheus.instant(&twice).await?;

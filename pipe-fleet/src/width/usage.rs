@@ -34,10 +34,11 @@ pub type PodUsages = HashMap<String, HashMap<(String, String), PodUsage>>;
 pub struct PodUsage {
     /// CPU used, divided by the whole window.
     pub cores: f64,
-    /// The share of its node's data during which it was there.
+    /// The share of its node's samples in which the pod appears, from 0 to 1.
     pub presence: f64,
     /// Whether it kept its neighbors waiting for a time that matters.
     pub delays_others: bool,
-    /// Known to belong to no Deployment or StatefulSet. Others like it will come and go.
+    /// It belongs to no Deployment or StatefulSet, as a Job's pod does. Others like it will come
+    /// and go, so its load stays with the node after it has ended.
     pub is_passing: bool,
 }
