@@ -105,6 +105,8 @@ pub fn second() -> Sample {
         unfinished_waits: Vec::new(),
         node_cpu: NodeCpu::default(),
         losses: Vec::new(),
+        interrupted: None,
+        scheduling: None,
     }
 }
 

@@ -15,4 +15,5 @@ mod owner;
 pub mod quantity;
 pub mod report;
 pub mod sample;
+pub mod scheduling;
 pub mod snapshot;

@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use super::histogram::Histogram;
 use super::identity::{CgroupId, Description};
+use super::scheduling::Scheduling;
 
 /// The interval over which CPU use is measured to show bursts.
 pub const SLICE: Duration = Duration::from_millis(100);
@@ -33,6 +34,11 @@ pub struct Sample {
     pub node_cpu: NodeCpu,
     /// No zero counts.
     pub losses: Vec<(Loss, u64)>,
+    /// For how long interrupts or the hypervisor had a CPU while each cgroup held it, in rising order
+    /// of id and with no zeros. `None` in a recording that predates the figure.
+    pub interrupted: Option<Vec<(CgroupId, Duration)>>,
+    /// Where the source was asked for it.
+    pub scheduling: Option<Box<Scheduling>>,
 }
 
 /// What one cgroup did in one sample.

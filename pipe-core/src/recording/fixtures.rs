@@ -119,6 +119,8 @@ pub fn run(node: u64, seconds: u64) -> Vec<Sample> {
                 steal: Duration::from_millis(10),
             },
             losses: (Loss::ALL.into_iter().zip(1..).take(second as usize % 7)).collect(),
+            interrupted: None,
+            scheduling: None,
         }
     };
     (0..seconds).map(sample).collect()

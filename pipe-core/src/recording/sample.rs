@@ -87,6 +87,8 @@ pub fn decode(input: &mut Source) -> Option<Sample> {
             let loss = Loss::ALL.into_iter().find(|&l| loss_code(l) == code)?;
             (count < 1 << 48).then_some((loss, count))
         })?,
+        interrupted: None,
+        scheduling: None,
     })
 }
 

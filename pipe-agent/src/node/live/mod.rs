@@ -189,6 +189,8 @@ impl Live {
             worst_waits: reading.worst_waits,
             unfinished_waits: reading.unfinished_waits,
             node_cpu,
+            interrupted: None,
+            scheduling: None,
             losses: losses
                 .into_iter()
                 .filter(|&(_, count)| count != 0)
