@@ -1,7 +1,18 @@
 //! Compiles the kernel programs, which the agent embeds.
 
 #[cfg(feature = "kernel")]
-fn main() -> Result<(), Box<dyn std::error::Error>> {
+fn main() {
+    if let Err(error) = compile() {
+        // Cargo shows these lines as errors of its own, apart from the compiler's output.
+        for line in error.to_string().lines() {
+            println!("cargo::error={line}");
+        }
+        std::process::exit(1);
+    }
+}
+
+#[cfg(feature = "kernel")]
+fn compile() -> Result<(), Box<dyn std::error::Error>> {
     use std::env;
     use std::path::PathBuf;
 
@@ -11,16 +22,15 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
     let target_dir = env::var_os("PIPE_EBPF_TARGET_DIR").map_or(out_dir.join("ebpf"), Into::into);
 
-    let mut cargo = pipe_build::Toolchain::current()?
-        .cargo_for_ebpf("build", &target_dir)
-        .map_err(|error| error.to_string())?;
+    let toolchain = pipe_build::Toolchain::current()?;
+    let mut cargo = toolchain.cargo_for_ebpf("build", &target_dir)?;
     let architecture = env::var("CARGO_CFG_TARGET_ARCH")?;
     if !cargo
         .env("AYA_BPF_TARGET_ARCH", architecture)
         .status()?
         .success()
     {
-        return Err("cannot compile the eBPF programs".into());
+        return Err(toolchain.explain("cannot compile the eBPF programs").into());
     }
     std::fs::copy(
         pipe_build::object_path(&target_dir),

@@ -5,6 +5,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, io};
 
+/// The workspace's `rust-version`. Cargo refuses an older Rust. A newer one may work, but nothing
+/// promises it: the build turns on unstable features with `RUSTC_BOOTSTRAP`, and bpf-linker must
+/// know the compiler's LLVM.
+pub const TESTED_RUST: &str = env!("CARGO_PKG_RUST_VERSION");
 pub const BPF_LINKER_VERSION: &str = "0.13.0";
 pub const TARGET: &str = "bpfel-unknown-none";
 
@@ -50,6 +54,21 @@ impl Toolchain {
         })
     }
 
+    /// Adds the likely cause and its remedy to a failure, if this is not the tested Rust.
+    pub fn explain(&self, failure: &str) -> String {
+        let version = &self.version;
+        if version.starts_with(&format!("{TESTED_RUST}.")) && !version.contains('-') {
+            return failure.to_owned();
+        }
+        format!(
+            "{failure}\n\
+             This is Rust {version}, but the eBPF build is tested only with Rust {TESTED_RUST}, \
+             and relies on unstable features that can change in any release.\n\
+             Run `rustup toolchain install {TESTED_RUST}`, then `cargo +{TESTED_RUST} xtask setup` \
+             in a checkout of Pipe, and repeat your command with `cargo +{TESTED_RUST}`."
+        )
+    }
+
     /// Where bpf-linker is installed. It links to this compiler's LLVM, so it serves no other.
     pub fn linker_root(&self) -> PathBuf {
         let rust = &self.version;
@@ -80,10 +99,10 @@ impl Toolchain {
     /// `cargo SUBCOMMAND` on the kernel programs. A build leaves them at [`object_path`].
     pub fn cargo_for_ebpf(&self, subcommand: &str, target_dir: &Path) -> io::Result<Command> {
         let missing = |tool| {
-            io::Error::other(format!(
+            io::Error::other(self.explain(&format!(
                 "cannot compile the eBPF programs: {tool} is missing; \
                  run `cargo xtask setup` in a checkout of Pipe"
-            ))
+            )))
         };
         let linker = self.linker().ok_or_else(|| missing("bpf-linker"))?;
         let library = self.library_source().ok_or_else(|| missing("rust-src"))?;
@@ -121,4 +140,31 @@ fn ask_rustc(question: &str) -> io::Result<String> {
     let rustc = env::var_os("RUSTC").unwrap_or("rustc".into());
     let answer = Command::new(rustc).arg(question).output()?.stdout;
     Ok(String::from_utf8_lossy(&answer).trim().to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn explained(version: &str) -> String {
+        let (version, sysroot) = (version.to_owned(), PathBuf::new());
+        Toolchain { version, sysroot }.explain("it failed")
+    }
+
+    #[test]
+    fn a_failure_under_another_rust_names_both_versions_and_the_remedy() {
+        assert_eq!(explained(&format!("{TESTED_RUST}.1")), "it failed");
+        for suffix in ["0.0", ".0-nightly"] {
+            let other = format!("{TESTED_RUST}{suffix}");
+            let text = explained(&other);
+            assert!(text.contains(&format!("This is Rust {other},")));
+            assert!(text.contains(&format!("rustup toolchain install {TESTED_RUST}`")));
+        }
+    }
+
+    #[test]
+    fn the_image_is_built_with_the_tested_rust() {
+        let dockerfile = include_str!("../../deploy/Dockerfile");
+        assert!(dockerfile.contains(&format!("FROM rust:{TESTED_RUST}-")));
+    }
 }

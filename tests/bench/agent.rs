@@ -9,6 +9,8 @@ use anyhow::Result;
 use pipe_tests::{Cgroup, Container, Footprint, Kubelet, Load, Scrape, Server, free_port};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
+use crate::targets::Targets;
+
 const SCRAPE_INTERVAL: Duration = Duration::from_secs(15);
 const CLASSIC: &str = "text/plain;version=0.0.4";
 const NATIVE: &str =
@@ -24,7 +26,7 @@ pub struct Arguments {
     scrapes: u32,
 }
 
-pub fn run(arguments: &Arguments) -> Result<()> {
+pub fn run(arguments: &Arguments, targets: &mut Targets) -> Result<()> {
     // Each load holds a descriptor.
     let mut descriptors = getrlimit(Resource::Nofile);
     descriptors.current = descriptors.maximum;
@@ -32,10 +34,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     arguments
         .containers
         .iter()
-        .try_for_each(|&count| measure(count, arguments.scrapes))
+        .try_for_each(|&count| measure(count, arguments.scrapes, targets))
 }
 
-fn measure(count: usize, scrapes: u32) -> Result<()> {
+fn measure(count: usize, scrapes: u32, targets: &mut Targets) -> Result<()> {
     eprintln!("starting {count} containers");
     let scratch = Cgroup::scratch();
     let kubelet = Kubelet::under(&scratch);
@@ -81,9 +83,20 @@ fn measure(count: usize, scrapes: u32) -> Result<()> {
         memory.resident,
         memory.maps
     );
+    // The targets are for 250 containers, and grow in proportion beyond that.
+    let scale = (count as f64 / 250.0).max(1.0);
+    let of = |figure: &str| format!("{figure} with {count} containers");
+    targets.at_most(&of("the agent's CPU"), cpu * 100.0, 0.5 * scale, "%");
+    targets.at_most(
+        &of("the agent's memory"),
+        memory.total(),
+        30.0 * scale,
+        " MiB",
+    );
+
     // A native histogram is one series, here stood for by its count.
     let of_classic_only = |name: &str| name.ends_with("_bucket") || name.ends_with("_sum");
-    for (label, format) in [("classic", CLASSIC), ("native", NATIVE)] {
+    for (label, format, series_target) in [("classic", CLASSIC, 80.0), ("native", NATIVE, 25.0)] {
         let mut series = std::collections::HashMap::<_, usize>::new();
         for one in scrape
             .series
@@ -99,13 +112,18 @@ fn measure(count: usize, scrapes: u32) -> Result<()> {
         let mut fetches = (0..7).map(spaced).collect::<Result<Vec<_>>>()?;
         fetches.sort();
         let ((median, bytes), (slowest, _)) = (fetches[3], fetches[6]);
+        let most_series = series.values().copied().max().unwrap_or(0);
         println!(
             "  {label:<8} scrape {median:.1?} (slowest of 7: {slowest:.1?}), {} KiB sent, \
              {:.1} series per pod, at most {} per container",
             bytes / 1024,
             series.values().sum::<usize>() as f64 / count as f64,
-            series.values().max().unwrap_or(&0)
+            most_series
         );
+        let (scrape, milliseconds) = (of(&format!("a {label} scrape")), median.as_secs_f64() * 1e3);
+        targets.at_most(&scrape, milliseconds, 50.0 * scale, " ms");
+        let per_container = of(&format!("a container's count of {label} series"));
+        targets.at_most(&per_container, most_series as f64, series_target, "");
     }
     Ok(())
 }

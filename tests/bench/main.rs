@@ -5,12 +5,18 @@ mod busy_node;
 mod rebalance;
 mod report;
 mod switch;
+mod targets;
+
+use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::targets::Targets;
 
 #[derive(Parser)]
-#[command(about = "Pipe's benchmarks; without a subcommand, all of them")]
+#[command(about = "Pipe's benchmarks; without a subcommand, all of them. \
+                   Exits 1 unless every stated target is met")]
 struct Arguments {
     #[command(subcommand)]
     benchmark: Option<Benchmark>,
@@ -29,23 +35,32 @@ enum Benchmark {
 }
 
 impl Benchmark {
-    fn run(self) -> Result<()> {
+    fn run(self, targets: &mut Targets) -> Result<()> {
         match self {
-            Self::Switch(arguments) => switch::run(&arguments),
-            Self::Agent(arguments) => agent::run(&arguments),
-            Self::Report(arguments) => report::run(&arguments),
-            Self::Rebalance(arguments) => rebalance::run(&arguments),
+            Self::Switch(arguments) => switch::run(&arguments, targets),
+            Self::Agent(arguments) => agent::run(&arguments, targets),
+            Self::Report(arguments) => report::run(&arguments, targets),
+            Self::Rebalance(arguments) => rebalance::run(&arguments, targets),
         }
     }
 }
 
-fn main() -> Result<()> {
-    if let Some(benchmark) = Arguments::parse().benchmark {
-        return benchmark.run();
+fn main() -> ExitCode {
+    let command = Arguments::command();
+    let mut chosen = Arguments::parse().benchmark;
+    let only = command.clone().get_matches();
+    let only = only.subcommand_name();
+
+    let mut targets = Targets::default();
+    let names = command.get_subcommands().map(clap::Command::get_name);
+    for name in names.filter(|&name| only.is_none_or(|only| only == name)) {
+        let with_defaults = || Arguments::parse_from(["pipe-bench", name]).benchmark;
+        if let Some(benchmark) = chosen.take().or_else(with_defaults)
+            && let Err(error) = benchmark.run(&mut targets)
+        {
+            targets.not_measured(name, &error);
+        }
     }
-    for command in <Arguments as clap::CommandFactory>::command().get_subcommands() {
-        let with_defaults = Arguments::parse_from(["pipe-bench", command.get_name()]);
-        with_defaults.benchmark.map_or(Ok(()), Benchmark::run)?;
-    }
-    Ok(())
+    targets.print();
+    ExitCode::from(u8::from(!targets.all_met()))
 }

@@ -10,6 +10,8 @@ use pipe_tests::{Background, Stub, binary};
 use procfs::process::Process;
 use serde_json::{Value, json};
 
+use crate::targets::Targets;
+
 const CORES: f64 = 16.0;
 const PODS_PER_NODE: usize = 10;
 const REPLICAS: usize = 16;
@@ -25,7 +27,7 @@ pub struct Arguments {
     max_moves: Vec<usize>,
 }
 
-pub fn run(arguments: &Arguments) -> Result<()> {
+pub fn run(arguments: &Arguments, targets: &mut Targets) -> Result<()> {
     let nodes = arguments.nodes;
     let (api, bytes) = api_server(nodes);
     let (prometheus, dir) = (prometheus(nodes), tempfile::tempdir()?);
@@ -59,9 +61,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             .map(|field| plan[field].as_f64().unwrap_or(f64::NAN));
         println!(
             "  --max-moves {cap}: {moves} moves, width {before:.1} to {after:.1}, in {seconds:.1} s \
-             and {} MiB (targets: 10 s, 1024 MiB)",
+             and {} MiB",
             peak_kib >> 10
         );
+        let of = |figure: &str| format!("the {figure} of a plan with --max-moves {cap}");
+        targets.at_most(&of("time"), seconds, 10.0, " s");
+        targets.at_most(&of("memory"), peak_kib as f64 / 1024.0, 1024.0, " MiB");
     }
     Ok(())
 }

@@ -10,6 +10,7 @@ use pipe_tests::agent;
 use procfs::process::Process;
 
 use crate::busy_node;
+use crate::targets::Targets;
 
 const MIB: f64 = 1024.0 * 1024.0;
 
@@ -29,7 +30,7 @@ struct Cost {
     peak_mib: f64,
 }
 
-pub fn run(arguments: &Arguments) -> Result<()> {
+pub fn run(arguments: &Arguments, targets: &mut Targets) -> Result<()> {
     let (containers, dir) = (arguments.containers, tempfile::tempdir()?);
     let (recording, page) = (dir.path().join("busy.pipe"), dir.path().join("busy.html"));
     println!(
@@ -52,6 +53,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             cost.peak_mib,
             mib(&page)?,
         );
+        let of = |figure: &str| format!("{figure} for {}", humantime::format_duration(length));
+        targets.at_most(&of("a report's memory"), cost.peak_mib, 200.0, " MiB");
+        targets.at_most(&of("the page's size"), mib(&page)?, 10.0, " MiB");
         costs.push(cost);
     }
     println!(

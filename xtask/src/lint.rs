@@ -1,10 +1,10 @@
-//! Formatting, clippy and shellcheck, with warnings denied.
+//! Formatting, the crates' layers, clippy and shellcheck, with warnings denied.
 
 use anyhow::{Result, ensure};
 use pipe_build::Toolchain;
 use xshell::{Shell, cmd};
 
-use crate::{cargo, host, setup};
+use crate::{cargo, host, layers, setup};
 
 const DENY_WARNINGS: [&str; 2] = ["--", "-Dwarnings"];
 
@@ -12,6 +12,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     setup::run(sh)?;
     host::install(sh, &[("shellcheck", "shellcheck")])?;
     cargo::command(sh, "fmt").args(["--all", "--check"]).run()?;
+    layers::check(sh)?;
 
     let scripts = cmd!(sh, "git ls-files *.sh .ci/run").read()?;
     sh.cmd("shellcheck").args(scripts.lines()).run()?;
@@ -26,11 +27,15 @@ pub fn run(sh: &Shell) -> Result<()> {
         clippy.args(targets).args(DENY_WARNINGS).run()?;
     }
 
-    let status = Toolchain::current()?
+    let toolchain = Toolchain::current()?;
+    let status = toolchain
         .cargo_for_ebpf("clippy", &cargo::target_dir(sh)?.join("ebpf"))?
         .args(DENY_WARNINGS)
         .current_dir(sh.current_dir())
         .status()?;
-    ensure!(status.success(), "clippy rejects the eBPF programs");
+    ensure!(
+        status.success(),
+        toolchain.explain("clippy rejects the eBPF programs")
+    );
     Ok(())
 }

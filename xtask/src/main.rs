@@ -3,9 +3,11 @@
 mod cargo;
 mod cluster;
 mod debian;
+mod demo;
 mod dist;
 mod host;
 mod image;
+mod layers;
 mod lint;
 mod rootfs;
 mod setup;
@@ -27,18 +29,21 @@ enum Task {
     Build,
     /// Build the agent and run its three experiments
     Demo,
-    /// Check formatting, clippy and shell scripts
+    /// Check formatting, the crates' layers, clippy and shell scripts
     Lint,
     /// Run the unit tests and the black-box tests on this machine's kernel
     Test {
         /// Only the tests whose names contain this
         filter: Option<String>,
+        /// Only the unit tests, which need no root
+        #[arg(long)]
+        unit: bool,
     },
     /// Run the kernel tests on Debian's kernels, in QEMU
     Vm(vm::Arguments),
     /// Run the tests against Kubernetes and Prometheus, with a real node in QEMU
     Cluster(cluster::Arguments),
-    /// Run the benchmarks on a release build
+    /// Run the benchmarks on a release build, and fail if a stated target is not met
     #[command(disable_help_flag = true)]
     Bench {
         /// For pipe-bench; try --help
@@ -62,12 +67,10 @@ fn main() -> Result<()> {
     match task {
         Task::Setup => setup::run(sh),
         Task::Build => cargo::build_release(sh).map(drop),
-        Task::Demo => {
-            let agent = cargo::build_release(sh)?.join("pipe-agent");
-            Ok(host::as_root(sh, agent).arg("demo").run()?)
-        }
+        Task::Demo => demo::run(sh),
         Task::Lint => lint::run(sh),
-        Task::Test { filter } => suite::test(sh, filter.as_deref()),
+        Task::Test { filter, unit: true } => suite::unit(sh, filter.as_deref()),
+        Task::Test { filter, .. } => suite::test(sh, filter.as_deref()),
         Task::Vm(arguments) => vm::run(sh, &arguments),
         Task::Cluster(arguments) => cluster::run(sh, &arguments),
         Task::Bench { arguments } => suite::bench(sh, &arguments),

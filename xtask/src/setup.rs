@@ -8,11 +8,15 @@ use crate::{cargo, host};
 
 pub fn run(sh: &Shell) -> Result<()> {
     let toolchain = Toolchain::current().context("cannot run rustc")?;
+    install(sh, &toolchain).with_context(|| toolchain.explain("cannot install the eBPF tools"))
+}
+
+fn install(sh: &Shell, toolchain: &Toolchain) -> Result<()> {
     if toolchain.library_source().is_none() {
-        install_source(sh, &toolchain)?;
+        install_source(sh, toolchain)?;
     }
     if toolchain.linker().is_none() {
-        install_linker(sh, &toolchain)?;
+        install_linker(sh, toolchain)?;
     }
     Ok(())
 }

@@ -8,14 +8,22 @@ use xshell::Shell;
 
 use crate::{cargo, host, setup, vm};
 
+/// Needs no root: the tools that `setup` installs go into the user's own folders.
+pub fn unit(sh: &Shell, filter: Option<&str>) -> Result<()> {
+    setup::run(sh)?;
+    cargo::command(sh, "test")
+        .args(["--locked", "--workspace", "--no-fail-fast"])
+        .args(["--lib", "--bin=pipe-bench"])
+        .args(filter)
+        .run()?;
+    Ok(())
+}
+
 pub fn test(sh: &Shell, filter: Option<&str>) -> Result<()> {
     setup::run(sh)?;
     host::install(sh, &[("tmux", "tmux"), ("chromium", "chromium")])?;
-    let units = cargo::command(sh, "test")
-        .args(["--locked", "--workspace", "--lib", "--no-fail-fast"])
-        .args(filter);
     let mut failed = Vec::new();
-    if units.run().is_err() {
+    if unit(sh, filter).is_err() {
         failed.push("the unit tests");
     }
     let arguments = [&["--skip", vm::GUEST_ONLY], filter.as_slice()].concat();

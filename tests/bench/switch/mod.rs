@@ -4,6 +4,7 @@ mod observer;
 mod workload;
 
 use std::fs::File;
+use std::ops::RangeInclusive;
 use std::os::unix::fs::FileExt;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -15,6 +16,10 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 
 use self::observer::Observer;
 use self::workload::Workload;
+use crate::targets::Targets;
+
+/// The most that Pipe may add to a switch, as a share of what runqlat adds.
+const TARGET: f64 = 0.35;
 
 /// The load has this CPU to itself. The benchmark and the profilers' processes use the next.
 const LOADED_CPU: usize = 0;
@@ -35,7 +40,7 @@ pub struct Arguments {
     rounds: u32,
 }
 
-pub fn run(arguments: &Arguments) -> Result<()> {
+pub fn run(arguments: &Arguments, targets: &mut Targets) -> Result<()> {
     let mut own = CpuSet::new();
     own.set(LOADED_CPU + 1);
     let before = rustix::thread::sched_getaffinity(None)?;
@@ -43,12 +48,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let result = arguments
         .loads
         .iter()
-        .try_for_each(|&load| compare(load, arguments.rounds));
+        .try_for_each(|&load| compare(load, arguments.rounds, targets));
     sched_setaffinity(None, &before)?;
     result
 }
 
-fn compare(workload: Workload, rounds: u32) -> Result<()> {
+fn compare(workload: Workload, rounds: u32, targets: &mut Targets) -> Result<()> {
     let name = workload.to_possible_value().context("a load has no name")?;
     eprintln!("{}: {rounds} rounds", name.get_name());
     let running = workload.start();
@@ -72,7 +77,7 @@ fn compare(workload: Workload, rounds: u32) -> Result<()> {
     }
 
     let (whole, inside) = (whole.map(Best::of), inside.map(Best::of));
-    let [bare, _, runqlat, _] = whole;
+    let [bare, _, runqlat, pipe] = whole;
     println!(
         "\n{}: {}; a switch takes {bare} ns",
         name.get_name(),
@@ -96,6 +101,14 @@ fn compare(workload: Workload, rounds: u32) -> Result<()> {
             inside[index].mean / inside[2].mean,
         );
     }
+
+    // hackbench works for so long between switches that it hides what any profiler adds.
+    let (cost, share) = match workload {
+        Workload::Hackbench => ("time inside programs", inside[3].share_of(inside[2])),
+        _ => ("added time", pipe.less(bare).share_of(runqlat.less(bare))),
+    };
+    let what = format!("the {cost} per switch under {}", name.get_name());
+    targets.at_most_within(&what, share, TARGET, " of runqlat's");
     Ok(())
 }
 
@@ -114,6 +127,22 @@ impl Best {
             mean: best.iter().sum::<f64>() / BEST_ROUNDS as f64,
             spread: (best[BEST_ROUNDS - 1] - best[0]) / 2.0,
         }
+    }
+
+    fn less(self, other: Self) -> Self {
+        Self {
+            mean: self.mean - other.mean,
+            spread: self.spread.hypot(other.spread),
+        }
+    }
+
+    /// The least and the most that the ratio can be, given both spreads.
+    fn share_of(self, whole: Self) -> RangeInclusive<f64> {
+        if whole.mean <= whole.spread {
+            return 0.0..=f64::INFINITY;
+        }
+        let least = (self.mean - self.spread) / (whole.mean + whole.spread);
+        least..=(self.mean + self.spread) / (whole.mean - whole.spread)
     }
 }
 
