@@ -1,8 +1,15 @@
 //! Which cgroup has which index.
 //!
-//! The kernel assigns a cgroup a free index at first sight, and records that under its css id. The
-//! agent revokes the index of a cgroup that is gone or past the limit. An index that was revoked
-//! before a generation ended gets nothing after it, and is free once that generation is read.
+//! The kernel programs count under a cgroup's *index*, a small number that is cheap to look up and
+//! of which there are only so many. Each goes round this cycle:
+//!
+//! 1. **Free.** It lies on a stack that the agent fills.
+//! 2. **Assigned.** When a cgroup first runs, the kernel pops an index, writes it in the cgroup's
+//!    css record, and notes the cgroup as the index's owner. Two CPUs that do so at once give the
+//!    cgroup two indexes; both count for it, and the record keeps one.
+//! 3. **Revoked.** The record no longer holds the index: the agent took it away, another CPU won the
+//!    race, or a new cgroup has the css id. Each CPU may go on using it until the generation ends.
+//! 4. **Released.** Once that generation has been read, the agent pushes it on the stack again.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
@@ -13,47 +20,83 @@ use pipe_core::model::identity::CgroupId;
 
 use super::error::Error;
 use super::programs::Programs;
+use super::registry::{Admission, Registry};
 use super::shared::Shared;
 
-/// A cgroup without an index, as its css record has it.
+/// The maps through which the kernel programs and the agent hand out indexes. Tests keep them in
+/// plain memory.
+pub trait IndexMaps {
+    /// By index.
+    fn owners(&self) -> &[IndexOwner];
+    /// By css id, the CPU controller's own number for a cgroup.
+    fn css_records(&self) -> &[CssRecord];
+    fn pop_free(&mut self) -> Option<CgroupIndex>;
+    fn push_free(&mut self, index: CgroupIndex) -> Result<(), Error>;
+}
+
+pub struct KernelMaps {
+    owners: Shared<IndexOwner>,
+    css_records: Shared<CssRecord>,
+    free: Stack<MapData, CgroupIndex>,
+}
+
+impl IndexMaps for KernelMaps {
+    fn owners(&self) -> &[IndexOwner] {
+        &self.owners
+    }
+
+    fn css_records(&self) -> &[CssRecord] {
+        &self.css_records
+    }
+
+    fn pop_free(&mut self) -> Option<CgroupIndex> {
+        self.free.pop(0).ok()
+    }
+
+    fn push_free(&mut self, index: CgroupIndex) -> Result<(), Error> {
+        self.free.push(index, 0).map_err(Error::read)
+    }
+}
+
+/// A cgroup whose css record sends its figures to `other`.
 #[derive(Clone, Copy, Debug)]
-pub struct Unindexed {
-    pub cgroup: CgroupId,
+struct Unindexed {
+    cgroup: CgroupId,
     css_id: usize,
     assignment: Assignment,
 }
 
-pub struct CgroupIndexes {
-    owners: Shared<IndexOwner>,
-    css_records: Shared<CssRecord>,
-    free: Stack<MapData, CgroupIndex>,
+pub struct CgroupIndexes<M = KernelMaps> {
+    maps: M,
+    /// While false, the search through all css records can be skipped.
     may_have_unindexed: bool,
 }
 
 impl CgroupIndexes {
     pub fn new(programs: &mut Programs, count: u32) -> Result<Self, Error> {
-        let mut free = Stack::try_from(programs.take_map("FREE_INDEXES")).map_err(Error::read)?;
-        // The lowest come out first, so that the shared counters in use stay together.
-        for index in (OTHER + 1..count).rev() {
-            free.push(index, 0).map_err(Error::read)?;
-        }
-        Ok(Self {
+        Self::with_maps(KernelMaps {
             owners: Shared::new(programs.take_map("INDEX_OWNERS"), count)?,
             css_records: Shared::new(programs.take_map("CSS_RECORDS"), CSS_IDS)?,
-            free,
+            free: Stack::try_from(programs.take_map("FREE_INDEXES")).map_err(Error::read)?,
+        })
+    }
+}
+
+impl<M: IndexMaps> CgroupIndexes<M> {
+    /// Starts with every index free.
+    pub fn with_maps(mut maps: M) -> Result<Self, Error> {
+        // The lowest come out first, so that the shared counters in use stay together.
+        for index in (OTHER + 1..maps.owners().len() as CgroupIndex).rev() {
+            maps.push_free(index)?;
+        }
+        Ok(Self {
+            maps,
             may_have_unindexed: false,
         })
     }
 
-    /// In rising order of index.
-    pub fn owned(&self) -> impl Iterator<Item = (CgroupIndex, CgroupId)> {
-        let owners = (0..).zip(self.owners.iter()).skip(1);
-        let owners = owners.map(|(index, owner)| (index, owner.cgroup_id.atomic().load(Acquire)));
-        owners
-            .filter(|&(_, id)| id != 0)
-            .map(|(index, id)| (index, CgroupId(id)))
-    }
-
+    /// The indexes that no css record holds any more, in rising order. Ask before ending a
+    /// generation: nothing is counted under them in the next, so they can then be released.
     pub fn revoked(&self) -> Vec<CgroupIndex> {
         let indexes = self.owned().map(|(index, _)| index);
         indexes
@@ -65,25 +108,65 @@ impl CgroupIndexes {
 
     /// How many cgroups found no index free since the last call.
     pub fn take_overflows(&mut self) -> u64 {
-        let overflows = self.owners[OTHER as usize].cgroup_id.take();
+        let overflows = self.maps.owners()[OTHER as usize].cgroup_id.take();
         self.may_have_unindexed |= overflows != 0;
         overflows
     }
 
-    /// The cgroups that are summed in `other` for now.
-    pub fn unindexed(&mut self) -> Vec<Unindexed> {
+    /// Tells the registry which cgroups the kernel has seen, and assigns and revokes indexes as it
+    /// decides. Returns, in rising order of index, the cgroup for which each index's figures count.
+    pub fn reconcile(&mut self, registry: &mut impl Registry) -> Vec<(CgroupIndex, CgroupId)> {
+        let mut owned: Vec<_> = self.owned().collect();
+        let unindexed = self.unindexed();
+        registry.update(
+            &owned.iter().map(|&(_, cgroup)| cgroup).collect::<Vec<_>>(),
+            &unindexed.iter().map(|it| it.cgroup).collect::<Vec<_>>(),
+        );
+
+        for (index, cgroup) in &mut owned {
+            if registry.admission(*cgroup) != Admission::Admitted {
+                self.revoke(*index);
+            }
+            if !registry.is_described(*cgroup) {
+                *cgroup = CgroupId::OTHER;
+            }
+        }
+        for waiting in unindexed {
+            match registry.admission(waiting.cgroup) {
+                Admission::Admitted => self.assign(waiting),
+                Admission::PastLimit => {}
+                Admission::Gone => self.forget(waiting),
+            }
+        }
+        owned
+    }
+
+    /// Frees a revoked index, whose last figures must have been read.
+    pub fn release(&mut self, index: CgroupIndex) -> Result<(), Error> {
+        self.maps.owners()[index as usize].cgroup_id.set(0);
+        self.maps.push_free(index)
+    }
+
+    /// The indexes that are assigned or revoked, in rising order, each with its owner.
+    fn owned(&self) -> impl Iterator<Item = (CgroupIndex, CgroupId)> {
+        let owners = (0..).zip(self.maps.owners()).skip(1);
+        let owners = owners.map(|(index, owner)| (index, owner.cgroup_id.atomic().load(Acquire)));
+        owners
+            .filter(|&(_, id)| id != 0)
+            .map(|(index, id)| (index, CgroupId(id)))
+    }
+
+    /// The cgroups that found no index free, or whose index the agent revoked.
+    fn unindexed(&mut self) -> Vec<Unindexed> {
         if !self.may_have_unindexed {
             return Vec::new();
         }
-        let recorded = self
-            .css_records
-            .iter()
-            .enumerate()
-            .map(|(css_id, record)| Unindexed {
-                assignment: Assignment(record.assignment.atomic().load(Acquire)),
-                cgroup: CgroupId(record.cgroup_id.get()),
-                css_id,
-            });
+        let records = self.maps.css_records().iter().enumerate();
+        let recorded = records.map(|(css_id, record)| Unindexed {
+            assignment: Assignment(record.assignment.atomic().load(Acquire)),
+            cgroup: CgroupId(record.cgroup_id.get()),
+            css_id,
+        });
         let unindexed: Vec<_> = recorded
             .filter(|it| {
                 it.assignment.0 != 0 && it.assignment.cgroup_index() == OTHER && it.cgroup.0 != 0
@@ -93,8 +176,8 @@ impl CgroupIndexes {
         unindexed
     }
 
-    /// Sends the index's cgroup to `other` from the next generation on.
-    pub fn revoke(&mut self, index: CgroupIndex) {
+    /// Sends the figures of the index's owner to `other` from the next generation on.
+    fn revoke(&mut self, index: CgroupIndex) {
         let record = self.record(index);
         let assignment = Assignment(record.assignment.get());
         if assignment.cgroup_index() == index {
@@ -104,32 +187,30 @@ impl CgroupIndexes {
     }
 
     /// Gives a cgroup an index, if one is free.
-    pub fn assign(&mut self, to: Unindexed) {
-        if let Ok(index) = self.free.pop(0) {
-            let owner = &self.owners[index as usize];
+    fn assign(&mut self, to: Unindexed) {
+        if let Some(index) = self.maps.pop_free() {
+            let owner = &self.maps.owners()[index as usize];
             owner.css_id.set(to.css_id as u64);
             owner.cgroup_id.set(to.cgroup.0);
-            replace(&self.css_records[to.css_id], to.assignment, index);
+            replace(&self.maps.css_records()[to.css_id], to.assignment, index);
         }
     }
 
-    /// Leaves a cgroup in `other` for good.
-    pub fn forget(&self, gone: Unindexed) {
-        let id = self.css_records[gone.css_id].cgroup_id.atomic();
+    /// Stops reporting a cgroup as unindexed. Whatever it still does counts in `other`.
+    fn forget(&self, gone: Unindexed) {
+        let id = self.maps.css_records()[gone.css_id].cgroup_id.atomic();
         _ = id.compare_exchange(gone.cgroup.0, 0, AcqRel, Acquire);
     }
 
-    pub fn release(&mut self, index: CgroupIndex) -> Result<(), Error> {
-        self.owners[index as usize].cgroup_id.set(0);
-        self.free.push(index, 0).map_err(Error::read)
-    }
-
+    /// The css record in which the index was last written.
     fn record(&self, index: CgroupIndex) -> &CssRecord {
-        &self.css_records[self.owners[index as usize].css_id.get() as usize]
+        let css_id = self.maps.owners()[index as usize].css_id.get();
+        &self.maps.css_records()[css_id as usize]
     }
 }
 
-/// Does nothing if a new cgroup has taken the css id meanwhile.
+/// Writes another index in a css record, unless the record has changed since `assignment` was read
+/// from it: a new cgroup may have taken the css id meanwhile.
 fn replace(record: &CssRecord, assignment: Assignment, index: CgroupIndex) {
     let word = record.assignment.atomic();
     _ = word.compare_exchange(

@@ -5,10 +5,13 @@ mod btf;
 mod cpus;
 mod error;
 mod events;
+#[cfg(test)]
+pub mod fake;
 mod indexes;
 mod privileges;
 mod probe;
 mod programs;
+mod registry;
 #[allow(unsafe_code)]
 mod shared;
 mod sizes;
@@ -18,6 +21,7 @@ mod wall;
 pub use self::btf::Types;
 pub use self::error::Error;
 pub use self::privileges::{check_capabilities, check_lockdown};
-pub use self::probe::{Admission, Probe, Registry};
+pub use self::probe::Probe;
 pub use self::programs::Programs;
+pub use self::registry::{Admission, Registry};
 pub use self::sizes::Sizes;

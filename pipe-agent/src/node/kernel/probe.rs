@@ -1,4 +1,9 @@
 //! The attached programs, and one reading of them.
+//!
+//! The hooks add to counters in kernel memory, under each cgroup's index, and send long waits and
+//! throttle episodes through a ring buffer. Once a second, [`Probe::read`] collects both and turns
+//! indexes back into cgroups. Each CPU has two tables of counters, so that the agent can empty one
+//! while the hooks fill the other. The time for which one table is in use is a *generation*.
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
@@ -20,32 +25,19 @@ use super::error::Error;
 use super::events::Events;
 use super::indexes::CgroupIndexes;
 use super::programs::Programs;
+use super::registry::Registry;
 use super::shared::Shared;
 use super::sizes::Sizes;
 use super::slices::Slices;
 use super::wall::Wall;
 
-/// Beyond the longest of each cgroup, in any sample but the last of a run.
+/// How many unfinished waits a sample lists, beside the longest of each cgroup. The last sample of
+/// a run lists them all.
 const MOST_UNFINISHED_WAITS: usize = 256;
-
-/// Decides which cgroups are measured by themselves.
-pub trait Registry {
-    /// Learns of all cgroups that the kernel has seen, with an index and without.
-    fn update(&mut self, indexed: &[CgroupId], unindexed: &[CgroupId]);
-    fn admission(&self, cgroup: CgroupId) -> Admission;
-    /// Whether a sample may name it. One that is leaving is still owed what its index holds.
-    fn is_described(&self, cgroup: CgroupId) -> bool;
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Admission {
-    Admitted,
-    PastLimit,
-    Gone,
-}
 
 /// What the kernel counted since the previous reading.
 pub struct Reading {
+    /// How many 100 ms slices of CPU time ended.
     pub slices: u16,
     pub activity: Vec<Activity>,
     pub worst_waits: Vec<LongWait>,
@@ -64,7 +56,9 @@ pub struct Probe {
     indexes: CgroupIndexes,
     events: Events,
     slices: Slices,
+    /// Each cgroup's latest throttle episodes, so that those that overlap count once in wall time.
     walls: HashMap<CgroupId, Wall>,
+    /// The previous reading, on the run queues' clock.
     read_at: u64,
 }
 
@@ -82,7 +76,6 @@ impl Probe {
 
         programs.attach_scheduler(&types.btf)?;
         let hooks = programs.attach_hooks(hooks, types)?;
-        let (slices, walls) = Default::default();
         Ok(Self {
             hooks,
             programs,
@@ -92,24 +85,27 @@ impl Probe {
             cpus,
             indexes,
             events,
-            slices,
-            walls,
+            slices: Slices::default(),
+            walls: HashMap::new(),
             read_at: 0,
         })
     }
 
-    /// Sets the baselines, and throws away what was counted until now. Returns when counting began.
+    /// Notes how long each thread has waited so far, so that only later waiting counts, and throws
+    /// away what the hooks counted until now. Returns the instant at which counting began.
     pub fn start(&mut self, registry: &mut impl Registry) -> Result<Instant, Error> {
         self.programs.iterate_tasks()?;
-        // The first reading is slow, as the registry meets every cgroup; the second marks the start.
+        // The first reading is slow, as the registry has to find and name every cgroup. The second
+        // is quick, so it gives a sharp start.
         self.discard(registry)?;
         let began_at = self.discard(registry)?;
         self.slices.restart(self.read_at);
         Ok(began_at)
     }
 
+    /// Takes a reading and drops it. Returns the instant up to which figures were dropped.
     fn discard(&mut self, registry: &mut impl Registry) -> Result<Instant, Error> {
-        // Sleeping makes a switch, which brings the clock up to date.
+        // The clock is that of the latest context switch, and sleeping causes one.
         std::thread::sleep(Duration::from_millis(1));
         let until = Instant::now();
         self.cpus.set_origin(self.cpus.clock());
@@ -122,6 +118,10 @@ impl Probe {
         self.events.read(self.cpus.clock(), |_| {});
     }
 
+    /// Collects what the kernel counted since the previous reading.
+    ///
+    /// With `list_unfinished`, it also lists the threads that are waiting right now, which takes a
+    /// pass over all threads. With `is_last`, it holds no CPU time back for a later reading.
     pub fn read(
         &mut self,
         registry: &mut impl Registry,
@@ -134,29 +134,40 @@ impl Probe {
         } else {
             Vec::new()
         };
-        let mut revoked = self.indexes.revoked();
 
+        // 1. End the generation. An index that was revoked before this point gets nothing after it.
+        let mut revoked = self.indexes.revoked();
         self.cpus.advance();
-        // A wait that ended after the task iterator saw it must not count twice.
+
+        // 2. Empty the ring buffer. A wait that has ended since it was listed as unfinished is
+        // among the events, and must not count twice.
         self.events.read(self.cpus.clock(), |ended| {
             if ended.end >= now {
                 unfinished.retain(|wait| wait.thread_id != ended.thread_id);
             }
         });
+
+        // 3. The kernel counts CPU time only when a thread leaves its CPU, so add that of the threads
+        // that are still running. Their indexes are still in use, revoked or not.
         self.slices.credit(self.cpus.settle(), now);
         revoked.retain(|&index| !self.slices.is_running(index));
 
+        // 4. Learn which cgroup each index stands for, and empty the counters into those cgroups.
         let mut losses = self.cpus.take_losses();
         losses.push((Loss::CgroupLimit, self.indexes.take_overflows()));
-        let named = self.admit(registry);
-        let mut builder = self.gather(&named)?;
+        let cgroups = self.indexes.reconcile(registry);
+        let mut builder = self.collect_counters(&cgroups)?;
 
+        // 5. Report the CPU time of the slices that have ended. The rest waits for the next reading,
+        // unless there is none or the index is about to change hands.
         let closed = self.slices.close(now, is_last);
         losses.push((Loss::CpuSlices, closed.lost));
         let ends = |index| is_last || revoked.binary_search(&index).is_ok();
         self.slices.take(&closed, ends, |index, times| {
             builder.add_cpu(index, times, closed.count())
         });
+
+        // 6. Nothing is left under the revoked indexes, so new cgroups may have them.
         revoked
             .into_iter()
             .try_for_each(|index| self.indexes.release(index))?;
@@ -170,61 +181,42 @@ impl Probe {
                 .iter()
                 .map(|wait| builder.long_wait(wait, now))
                 .collect(),
-            activity: builder.close(&mut self.walls, duration),
+            activity: builder.finish(&mut self.walls, duration),
             losses,
         })
     }
 
+    /// The waits that are going on at `now`, longest first.
     fn unfinished_waits(&mut self, now: u64, all: bool) -> Result<Vec<Wait>, Error> {
         self.task_iter_request[0].now.set(now);
         let output = self.programs.iterate_tasks()?;
         let records = output.chunks_exact(size_of::<Wait>());
         let mut waits: Vec<Wait> = records.map(bytemuck::pod_read_unaligned).collect();
         waits.sort_unstable_by_key(|wait| Reverse(wait.duration));
-        let (mut rank, mut indexes) = (0.., HashSet::new());
+        let (mut rank, mut cgroups_seen) = (0, HashSet::new());
         waits.retain(|wait| {
-            indexes.insert(wait.cgroup_index) | all | (rank.next() < Some(MOST_UNFINISHED_WAITS))
+            rank += 1;
+            let is_longest_of_cgroup = cgroups_seen.insert(wait.cgroup_index);
+            all || is_longest_of_cgroup || rank <= MOST_UNFINISHED_WAITS
         });
         Ok(waits)
     }
 
-    /// Gives and takes indexes as the registry says, and returns under which id each index counts.
-    fn admit(&mut self, registry: &mut impl Registry) -> Vec<(CgroupIndex, CgroupId)> {
-        let mut owned: Vec<_> = self.indexes.owned().collect();
-        let unindexed = self.indexes.unindexed();
-        registry.update(
-            &owned.iter().map(|&(_, cgroup)| cgroup).collect::<Vec<_>>(),
-            &unindexed.iter().map(|it| it.cgroup).collect::<Vec<_>>(),
-        );
-
-        for (index, cgroup) in &mut owned {
-            if registry.admission(*cgroup) != Admission::Admitted {
-                self.indexes.revoke(*index);
-            }
-            if !registry.is_described(*cgroup) {
-                *cgroup = CgroupId::OTHER;
-            }
-        }
-        for recorded in unindexed {
-            match registry.admission(recorded.cgroup) {
-                Admission::Admitted => self.indexes.assign(recorded),
-                Admission::PastLimit => {}
-                Admission::Gone => self.indexes.forget(recorded),
-            }
-        }
-        owned
-    }
-
-    fn gather(&mut self, named: &[(CgroupIndex, CgroupId)]) -> Result<ActivityBuilder, Error> {
-        let mut builder = ActivityBuilder::new(named);
+    /// Sums the three places in which the hooks leave figures: events, each CPU's retired table, and
+    /// the shared counters that take what a table has no room for.
+    fn collect_counters(
+        &mut self,
+        cgroups: &[(CgroupIndex, CgroupId)],
+    ) -> Result<ActivityBuilder, Error> {
+        let mut builder = ActivityBuilder::new(cgroups);
         for (index, events) in self.events.take() {
             builder.add_events(index, events);
         }
         self.cpus
             .drain(|key, amount| builder.add_counter(key, amount, &mut self.slices));
         self.shared_counters
-            .grow_to(named.last().map_or(0, |&(index, _)| index as usize + 1))?;
-        for index in named.iter().map(|&(index, _)| index).chain([OTHER]) {
+            .grow_to(cgroups.last().map_or(0, |&(index, _)| index as usize + 1))?;
+        for index in cgroups.iter().map(|&(index, _)| index).chain([OTHER]) {
             builder.add_shared_counters(
                 index,
                 &self.shared_counters[index as usize],

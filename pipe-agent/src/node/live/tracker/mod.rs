@@ -1,4 +1,12 @@
 //! The cgroups that samples name: which are measured by themselves, and what each is called.
+//!
+//! The kernel programs report a cgroup by its id, which is the inode of its directory. In each
+//! reading the tracker finds the directories of new ids, notices which cgroups are gone, decides
+//! which fit under `--max-cgroups`, and describes those by path, owner and CPU limit. A sample
+//! carries only the changes: see [`CgroupUpdates`].
+
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -11,8 +19,8 @@ use crate::node::cgroup::{Hierarchy, Quotas};
 use crate::node::kernel::{Admission, Registry};
 use crate::node::pods::Names;
 
-/// Removals are noticed through the quota files, in turn. A walk of the whole tree finds those that
-/// have none, and keeps up when cgroups come and go quickly.
+/// A removal is mostly noticed when the cgroup's quota file can no longer be read. Not every cgroup
+/// has one, so the whole tree is also walked this often, and after this many new cgroups.
 const WALK_INTERVAL: Duration = Duration::from_secs(60);
 const ARRIVALS_PER_WALK: usize = 32;
 
@@ -21,17 +29,20 @@ struct TrackedCgroup {
     dir: Option<PathBuf>,
     is_pod: bool,
     admission: Admission,
-    /// As the samples have it.
+    /// What samples last said of it. `None` while no sample may mention it.
     description: Option<Description>,
-    /// Time alone may change its owner.
+    /// Its owner must be looked up again even if no source of names changes, as when it is young.
     is_unsettled: bool,
 }
 
 /// What the next sample must say.
 #[derive(Default)]
 pub struct CgroupUpdates {
+    /// Cgroups that are new, or whose path, owner or limit changed.
     pub described: BTreeMap<CgroupId, Description>,
+    /// Cgroups that no later sample mentions, unless it describes them again.
     pub removed: Vec<CgroupId>,
+    /// How many cgroups have newly fallen past `--max-cgroups`.
     pub refused: u64,
 }
 
@@ -43,7 +54,7 @@ pub struct CgroupTracker {
     cgroups: BTreeMap<CgroupId, TrackedCgroup>,
     walked_at: Instant,
     arrivals_since_walk: usize,
-    /// Whether each sample reads every quota.
+    /// Whether each sample reads every quota, rather than a few in turn.
     pub is_thorough: bool,
     pub updates: CgroupUpdates,
 }
@@ -63,9 +74,10 @@ impl CgroupTracker {
         }
     }
 
-    /// One walk serves all new cgroups, so churn costs at most one a second. It ends once it has
-    /// found them, unless a whole one is due.
-    fn walk(&mut self, new: Vec<CgroupId>) {
+    /// Starts tracking new cgroups. No call turns an id into a path, so this walks the tree, once
+    /// for all of them, and stops when it has found them. A walk that reaches the end also shows
+    /// which of the known cgroups were removed or renamed.
+    fn find_directories(&mut self, new: Vec<CgroupId>) {
         self.arrivals_since_walk += new.len();
         let is_due = self.arrivals_since_walk >= ARRIVALS_PER_WALK
             || self.walked_at.elapsed() >= WALK_INTERVAL;
@@ -103,7 +115,8 @@ impl CgroupTracker {
         }
     }
 
-    /// A cgroup that only had the CPU controller turned off and on again stays.
+    /// Marks the cgroups whose quota files have vanished as gone, unless the directory is still there:
+    /// turning the CPU controller off removes the files too.
     fn notice_removals(&mut self, unreadable: &[PathBuf]) {
         let unreadable: FxHashSet<_> = unreadable.iter().collect();
         for (&id, cgroup) in &mut self.cgroups {
@@ -111,8 +124,8 @@ impl CgroupTracker {
         }
     }
 
-    /// Pods come first, then those already measured, then the oldest.
-    fn rank(&mut self) {
+    /// Admits up to `--max-cgroups`: pods first, then those already measured, then the oldest.
+    fn admit(&mut self) {
         let mut live = Vec::new();
         for cgroup in self.cgroups.values_mut() {
             match cgroup.dir {
@@ -133,6 +146,7 @@ impl CgroupTracker {
         }
     }
 
+    /// Brings the descriptions up to date, looking up only the parts that may have changed.
     fn describe(&mut self, names_changed: bool, quotas_changed: bool) {
         for (&id, cgroup) in &mut self.cgroups {
             if let (None, Some(description)) = (&cgroup.dir, &mut cgroup.description)
@@ -170,6 +184,7 @@ impl CgroupTracker {
 
 impl Registry for CgroupTracker {
     fn update(&mut self, indexed: &[CgroupId], unindexed: &[CgroupId]) {
+        // A cgroup leaves the samples only when it holds no index, so its last figures keep its name.
         let has_index: FxHashSet<_> = indexed.iter().collect();
         let waits_for_index: FxHashSet<_> = unindexed.iter().collect();
         self.cgroups.retain(|id, cgroup| {
@@ -186,16 +201,17 @@ impl Registry for CgroupTracker {
         let changes = self.quotas.refresh(self.is_thorough);
         let seen = indexed.iter().chain(unindexed).copied();
         let new: Vec<_> = seen.filter(|id| !self.cgroups.contains_key(id)).collect();
-        self.walk(new);
+        self.find_directories(new);
         if !changes.unreadable.is_empty() {
             self.notice_removals(&changes.unreadable);
         }
-        self.rank();
+        self.admit();
         self.describe(
             names_changed,
             changes.quota_changed || !changes.unreadable.is_empty(),
         );
-        // One that was put out and is let in again at once has not left.
+        // A cgroup that was past the limit and has just been admitted again was described again
+        // above. The same sample must not remove it.
         self.updates.removed.retain(|id| {
             self.cgroups
                 .get(id)

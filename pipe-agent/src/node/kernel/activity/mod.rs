@@ -1,4 +1,10 @@
 //! Turns one generation's counters and events, which name indexes, into each cgroup's activity.
+//!
+//! A counter's key is a cgroup index and a column, which says what is counted: a bucket of a
+//! histogram, a slice of CPU time, or waiting with its cause. `pipe_common::counter` lists them.
+
+#[cfg(test)]
+mod tests;
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -16,24 +22,29 @@ use super::events::CgroupEvents;
 use super::slices::Slices;
 use super::wall::Wall;
 
-/// The longest wait of each of this many cgroups goes into a sample.
+/// A sample shows the longest wait of each cgroup with its thread, for at most this many cgroups.
 const WORST_WAITS: usize = 16;
 
+/// One cgroup's activity while it is being summed.
 struct PendingActivity {
     activity: Activity,
+    /// The throttle episodes that came as events, each from its start to its end.
     episodes: Vec<Range<u64>>,
+    /// The total of those that did not, because of the rate cap or a full ring buffer.
     unsent_episode_time: u64,
 }
 
 pub struct ActivityBuilder {
     /// In rising order of cgroup, so `OTHER` is first.
     pending: Vec<PendingActivity>,
+    /// Where each index counts in `pending`. Several indexes may count for one cgroup.
     position_of_index: Vec<usize>,
     longest_waits: Vec<Wait>,
 }
 
 impl ActivityBuilder {
-    /// Indexes that are not listed count as `other`.
+    /// `indexes` says for which cgroup each index counts, in rising order of index. Those that it
+    /// leaves out count for `other`.
     pub fn new(indexes: &[(CgroupIndex, CgroupId)]) -> Self {
         let mut cgroups: Vec<_> = indexes
             .iter()
@@ -72,7 +83,8 @@ impl ActivityBuilder {
         pending.episodes.extend(events.episodes);
     }
 
-    /// CPU time goes to `slices`, which outlives the sample.
+    /// Adds one counter, whose amount is a count or nanoseconds. CPU time goes to `slices`, because
+    /// the slice that is still open belongs to the next sample; [`Self::add_cpu`] gets it back.
     pub fn add_counter(&mut self, key: Key, amount: u64, slices: &mut Slices) {
         let time = Duration::from_nanos(amount);
         let count = u32::try_from(amount).unwrap_or(u32::MAX);
@@ -100,6 +112,7 @@ impl ActivityBuilder {
             }
             column::WAITED_THROTTLED => activity.waited.throttle += time,
             column::UNSENT_EPISODE_TIME => pending.unsent_episode_time += amount,
+            // The remaining columns are `HELD_BY` plus the index that had the CPU.
             _ => blame(&mut activity.waited, holder, time),
         }
     }
@@ -111,6 +124,7 @@ impl ActivityBuilder {
         shared: &SharedCounters,
         slices: &mut Slices,
     ) {
+        // Most cgroups never overflow a CPU's table, so only those marked by a hook are read.
         let due = shared.readings_due.atomic();
         if (due.fetch_update(AcqRel, Acquire, |due| due.checked_sub(1))).is_err() {
             return;
@@ -134,7 +148,8 @@ impl ActivityBuilder {
         }
     }
 
-    /// Of `times`, those past the sample's `slices` count only in the total.
+    /// Adds nanoseconds of CPU time, one figure for each of the sample's `slices`. Any further
+    /// figure is time whose slice is not known, and counts only in the total.
     pub fn add_cpu(&mut self, index: CgroupIndex, times: &[u64], slices: usize) {
         let activity = &mut self.pending_of(index).activity;
         let microseconds = times.iter().map(|time| (time + 500) / 1000);
@@ -148,6 +163,7 @@ impl ActivityBuilder {
         }
     }
 
+    /// The longest waits that ended in this sample, longest first.
     pub fn worst_waits(&mut self, now: u64) -> Vec<LongWait> {
         self.longest_waits
             .sort_unstable_by_key(|wait| Reverse(wait.duration));
@@ -155,6 +171,7 @@ impl ActivityBuilder {
         worst.map(|wait| self.long_wait(wait, now)).collect()
     }
 
+    /// A wait as the kernel sent it, with its indexes turned into cgroups.
     pub fn long_wait(&self, wait: &Wait, now: u64) -> LongWait {
         let mut waited = WaitedFor {
             throttle: Duration::from_nanos(wait.throttled),
@@ -179,18 +196,19 @@ impl ActivityBuilder {
         }
     }
 
-    /// `walls` carries each cgroup's latest episodes from one sample of `duration` to the next.
-    pub fn close(self, walls: &mut HashMap<CgroupId, Wall>, duration: u64) -> Vec<Activity> {
+    /// The activity of each cgroup that did anything, in a sample of `duration` nanoseconds.
+    /// `walls` carries each cgroup's latest episodes to the next sample, whose own may overlap them.
+    pub fn finish(self, walls: &mut HashMap<CgroupId, Wall>, duration: u64) -> Vec<Activity> {
         walls.retain(|id, _| {
             self.pending
                 .binary_search_by_key(id, |it| it.activity.cgroup)
                 .is_ok()
         });
-        let close = |PendingActivity {
-                         mut activity,
-                         episodes,
-                         unsent_episode_time: unsent,
-                     }| {
+        let finish = |PendingActivity {
+                          mut activity,
+                          episodes,
+                          unsent_episode_time: unsent,
+                      }| {
             let sent: u64 = episodes
                 .iter()
                 .map(|episode| episode.end - episode.start)
@@ -205,7 +223,7 @@ impl ActivityBuilder {
             }
             (activity != Activity::none(activity.cgroup)).then_some(activity)
         };
-        self.pending.into_iter().filter_map(close).collect()
+        self.pending.into_iter().filter_map(finish).collect()
     }
 
     fn position(&self, index: CgroupIndex) -> usize {
@@ -230,6 +248,7 @@ impl ActivityBuilder {
     }
 }
 
+/// Adds time waited while `holder` had the CPU, or while the CPU was idle.
 fn blame(waited: &mut WaitedFor, holder: Option<CgroupId>, time: Duration) {
     match holder {
         _ if time.is_zero() => {}
