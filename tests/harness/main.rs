@@ -3,7 +3,7 @@
 use std::panic;
 use std::time::Duration;
 
-use pipe_tests::{Cgroup, Load, Scrape, assert_within, wait_until};
+use pipe_tests::{Cgroup, Load, Scrape, assert_within, steal_time, wait_until};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 
@@ -46,6 +46,25 @@ fn every_mode_runs_and_parks() {
     assert!(stream.schedstat().cpu >= MILLISECOND * stream.ended_threads() as u32);
     let switches = |load: &Load| load.schedstat().count as f64;
     assert_within(0.5, "switches", switches(&ping), switches(&pong));
+}
+
+#[test]
+fn a_service_reports_what_a_freeze_added_and_not_its_own_queue() {
+    let scratch = Cgroup::scratch().with_weight(10_000);
+    let steal_before = steal_time();
+    let plan = Load::service(1, MILLISECOND / 2, MILLISECOND * 10);
+    let load = (plan.with_spike(MILLISECOND * 400, MILLISECOND * 500)).started_in(&scratch);
+    wait_until("two spikes", || load.schedstat().cpu > MILLISECOND * 900);
+    load.park();
+    // Half of the requests queued behind a spike, for 200 ms on average. Only the kernel's delays count.
+    let lost = load.schedstat().wait + (steal_time() - steal_before);
+    let delays = load.delays();
+    assert!(delays.quantile(0.75).unwrap() < lost + MILLISECOND * 50);
+
+    std::thread::sleep(MILLISECOND * 500);
+    load.start();
+    wait_until("the backlog", || load.delays().count() > delays.count() + 5);
+    assert!(load.delays().quantile(1.0).unwrap() >= MILLISECOND * 400);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! The tests' load generator. It sets up its threads and stops itself; SIGCONT starts the load.
 
+mod service;
+
 use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, Read};
@@ -42,6 +44,8 @@ enum Mode {
     ShortLived { work: Span },
     /// Work through bursts that arrive at random, whether or not earlier ones are done
     Bursty { work: Span, gap: Span, seed: u64 },
+    /// Answer requests that arrive at random, and print how late each answer was
+    Service(service::Traffic),
     /// Spin under SCHED_FIFO, then sleep for good
     RealTime { duration: Span },
     /// Copy standard input to standard output, a byte at a time
@@ -136,6 +140,7 @@ fn run(mode: &Mode, threads: usize, started: Instant) -> Result<()> {
                 burn(work.mul_f64(0.5 + random.f64()));
             }
         }
+        Mode::Service(traffic) => service::serve(traffic, threads, started, burn),
         Mode::RealTime { duration } => {
             while started.elapsed() < *duration {}
             loop {

@@ -1,6 +1,8 @@
 //! A `pipe-load` process in a cgroup. It is started and parked by SIGCONT and SIGSTOP, so it has
 //! no control thread whose waits would mix with the load's.
 
+pub mod service;
+
 use std::fs::{self, File};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;

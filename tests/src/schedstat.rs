@@ -4,6 +4,8 @@ use std::iter::Sum;
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
+use procfs::{CurrentSI, KernelStats};
+
 use crate::assert_within;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -63,4 +65,11 @@ impl Sum for Schedstat {
     fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
         all.fold(Self::default(), Add::add)
     }
+}
+
+/// For how long the hypervisor has kept this machine's CPUs from it, summed over them. That delays
+/// a thread, but is no wait.
+pub fn steal_time() -> Duration {
+    let stats = KernelStats::current().expect("cannot read /proc/stat");
+    stats.total.steal_duration().unwrap_or_default()
 }
