@@ -12,4 +12,5 @@ mod matrix;
 mod quantiles;
 mod ring_buffer;
 mod scene;
+mod scheduling;
 mod waits;

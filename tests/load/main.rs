@@ -48,6 +48,8 @@ enum Mode {
     Service(service::Traffic),
     /// Spin under SCHED_FIFO, then sleep for good
     RealTime { duration: Span },
+    /// Send datagrams to itself, which keeps its CPU in soft interrupts for much of the time
+    Loopback,
     /// Copy standard input to standard output, a byte at a time
     Relay,
     /// No load: connect to a socket at once, and end when it closes
@@ -145,6 +147,14 @@ fn run(mode: &Mode, threads: usize, started: Instant) -> Result<()> {
             while started.elapsed() < *duration {}
             loop {
                 thread::park();
+            }
+        }
+        Mode::Loopback => {
+            let socket = std::net::UdpSocket::bind("127.0.0.1:0")?;
+            socket.connect(socket.local_addr()?)?;
+            loop {
+                socket.send(&[0])?;
+                socket.recv(&mut [0])?;
             }
         }
         Mode::Relay => {

@@ -146,6 +146,11 @@ impl Load {
         Plan::new("real-time", &[duration])
     }
 
+    /// Never sleeps, and keeps its CPU in soft interrupts for much of the time.
+    pub fn loopback() -> Plan {
+        Plan::new("loopback", &[])
+    }
+
     /// Two parked processes, `ping` and `pong`, that pass a byte to and fro. Start both.
     pub fn ping_pong(ping: &Cgroup, pong: &Cgroup, cpus: &[usize]) -> [Self; 2] {
         let mut pair = Self::ring(&[ping.clone(), pong.clone()], cpus).into_iter();

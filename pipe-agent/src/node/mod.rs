@@ -1,8 +1,9 @@
 //! The profiler of one node.
 //!
 //! [`live`] makes a sample each second, from what the [`kernel`] programs counted, the [`cgroup`]
-//! files and the names of [`pods`]. Each [`command`] sends the samples somewhere: to a report, or
-//! through [`http`] to Prometheus as [`metrics`] and to `kubectl pipe` as a stream.
+//! files and the names of [`pods`], and while somebody profiles, from the [`scheduling`] settings.
+//! Each [`command`] sends the samples somewhere: to a report, or through [`http`] to Prometheus as
+//! [`metrics`] and to `kubectl pipe` as a stream.
 
 mod cgroup;
 pub mod command;
@@ -13,3 +14,4 @@ mod kernel;
 mod live;
 mod metrics;
 mod pods;
+mod scheduling;

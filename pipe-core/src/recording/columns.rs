@@ -88,6 +88,11 @@ impl<'a> Source<'a> {
         Some(value)
     }
 
+    /// Whether a column has more values. It has none where the writer predates what comes next.
+    pub fn has_more(&self, column: Column) -> bool {
+        !self.columns[column as usize].is_empty()
+    }
+
     #[inline]
     pub fn duration(&mut self) -> Option<Duration> {
         duration(self.take(Column::Nanoseconds)?)

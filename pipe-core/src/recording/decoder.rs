@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::mem;
+use std::time::SystemTime;
 
 use bytes::{Buf, BytesMut};
 
 use super::columns::{Column, Source};
 use super::frame::{self, FILE_HEADER_BYTES, Frame, Kind, MAGIC, Next, VERSION};
 use super::message::{Message, NodeIndex};
-use super::{sample, wire};
+use super::{sample, scheduling, wire};
 use crate::model::identity::{CgroupId, Description};
+use crate::model::scheduling::Scheduling;
 
 /// The most that names waiting for their sample may take, over all nodes.
 const MAX_PENDING_BYTES: usize = 96 << 20;
@@ -47,6 +49,8 @@ pub struct Decoder {
     ended: bool,
     nodes: HashMap<u16, Names>,
     pending_bytes: usize,
+    /// From the latest scheduling frame: its node, the end of its sample, and what it said.
+    scheduling: Option<(u16, SystemTime, Scheduling)>,
     damage: Damage,
 }
 
@@ -143,6 +147,11 @@ impl Decoder {
             }
             Kind::SAMPLE if in_step => {
                 let mut sample = parse(frame, sample::decode)?;
+                sample.scheduling = (self.scheduling.take())
+                    .filter(|&(node, ended_at, _)| {
+                        (node, ended_at) == (label.node, sample.ended_at)
+                    })
+                    .map(|(_, _, scheduling)| Box::new(scheduling));
                 let names = self.nodes.entry(label.node).or_default();
                 sample.described = mem::take(&mut names.described);
                 sample.removed = mem::take(&mut names.removed);
@@ -150,6 +159,10 @@ impl Decoder {
                 return Ok(Some(Message::Sample(NodeIndex(label.node), sample)));
             }
             Kind::SAMPLE => self.damage.nameless_samples += 1,
+            Kind::SCHEDULING => {
+                let (ended_at, scheduling) = parse(frame, scheduling::decode)?;
+                self.scheduling = Some((label.node, ended_at, scheduling));
+            }
             Kind::FOCUS => return Ok(Some(Message::Focus(parse(frame, wire::take_focus)?))),
             Kind::NOTE => {
                 let mut note: String = parse(frame, |input| input.take(Column::General))?;

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::columns::{Column, Sink};
 use super::frame::{self, Kind, Label};
 use super::message::{Message, NodeIndex};
-use super::{sample, wire};
+use super::{sample, scheduling, wire};
 use crate::model::identity::{CgroupId, Description};
 use crate::model::node::Node;
 use crate::model::sample::Sample;
@@ -22,14 +22,20 @@ pub struct Frames {
     /// The node and all its names as they were before the sample. Reading can start here.
     pub checkpoint: Option<Bytes>,
     pub names: Option<Bytes>,
+    pub scheduling: Option<Bytes>,
     pub figures: Option<Bytes>,
 }
 
 impl Frames {
     pub fn iter(&self) -> impl Iterator<Item = &Bytes> {
-        [&self.checkpoint, &self.names, &self.figures]
-            .into_iter()
-            .flatten()
+        [
+            &self.checkpoint,
+            &self.names,
+            &self.scheduling,
+            &self.figures,
+        ]
+        .into_iter()
+        .flatten()
     }
 }
 
@@ -58,9 +64,12 @@ impl NodeEncoder {
         self.samples += 1;
         let checkpoint = due.then(|| self.checkpoint());
         let names = renames.then(|| self.rename(sample));
+        let scheduling = (sample.scheduling.as_ref())
+            .map(|it| self.pack(Kind::SCHEDULING, scheduling::encode(sample.ended_at, it)));
         Ok(Frames {
             checkpoint: checkpoint.transpose()?,
             names: names.transpose()?,
+            scheduling: scheduling.transpose()?,
             figures: Some(self.pack(Kind::SAMPLE, sample::encode(sample))?),
         })
     }

@@ -9,6 +9,7 @@ use crate::model::histogram::Histogram;
 use crate::model::identity::*;
 use crate::model::node::{HookMode, Node};
 use crate::model::sample::*;
+use crate::model::scheduling::*;
 
 pub fn node(name: &str) -> Node {
     Node {
@@ -124,6 +125,50 @@ pub fn run(node: u64, seconds: u64) -> Vec<Sample> {
         }
     };
     (0..seconds).map(sample).collect()
+}
+
+/// [`run`], with what was added to the format later. A fixture was written from this too.
+pub fn run_with_scheduling(seconds: u64) -> Vec<Sample> {
+    let ms = Duration::from_millis;
+    let mut samples = run(0, seconds);
+    for (second, sample) in (0..).zip(&mut samples) {
+        let group = |id: u64| Group {
+            path: format!("/group-{id}"),
+            settings: Settings {
+                quota: (id == 2).then_some(ms(30)),
+                period: ms(100),
+                burst: (id == 2).then_some(ms(10)),
+                weight: 100 * id as u32,
+                idle: (id == 2).then_some(true),
+            },
+            has_children: id == 3,
+            periods: 10 * second,
+            throttled_periods: 9 * second,
+        };
+        let threads = |id: u64| Threads {
+            active: 4,
+            saturated: 1,
+            sleeps: 200 + second,
+            is_real_time: id == 3,
+            allowed: [1, 300].into(),
+            cpuset: (id == 2).then(|| Cpuset {
+                path: "/pinned".into(),
+                cpus: [1, 2, 300].into(),
+                parent_cpus: (0..=300).collect(),
+            }),
+            process_id: 4242,
+        };
+        let interrupted = [(CgroupId(2), ms(20)), (CgroupId(4), ms(1))];
+        sample.interrupted = Some(interrupted[..second as usize % 3].to_vec());
+        sample.scheduling = (second % 4 != 3).then(|| {
+            Box::new(Scheduling {
+                groups: vec![group(2), group(3)],
+                threads: Vec::from([2, 3].map(|id| (CgroupId(id), threads(id)))),
+                idle: vec![(0, ms(990)), (300, ms(0))],
+            })
+        });
+    }
+    samples
 }
 
 pub fn read(bytes: &[u8], piece: usize) -> Result<(Vec<Message>, Damage), Error> {

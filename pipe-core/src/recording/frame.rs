@@ -29,6 +29,7 @@ impl Kind {
     pub const FOCUS: Self = Self(4);
     pub const NOTE: Self = Self(5);
     pub const END: Self = Self(6);
+    pub const SCHEDULING: Self = Self(7);
 }
 
 /// What a reader needs to know to decide whether to unpack a frame.

@@ -49,7 +49,9 @@ impl LookBack {
         }
     }
 
-    pub fn push(&mut self, duration: Duration, frames: Frames) {
+    pub fn push(&mut self, duration: Duration, mut frames: Frames) {
+        // A reader gets it with each live sample. Kept, it would shorten the look-back.
+        frames.scheduling = None;
         let second = Second { duration, frames };
         self.bytes += second.bytes();
         self.held += duration;
@@ -95,7 +97,7 @@ mod tests {
     use super::*;
     use crate::recording::NodeIndex;
     use crate::recording::encoder::{NodeEncoder, end_frame};
-    use crate::recording::fixtures::{decode, node, run, seconds_of};
+    use crate::recording::fixtures::{decode, node, run, run_with_scheduling, seconds_of};
     use crate::recording::frame::file_header;
 
     const SECOND: Duration = Duration::from_secs(1);
@@ -131,6 +133,19 @@ mod tests {
     fn an_excerpt_opens_with_the_names_current_at_its_start() {
         let lengths = lengths(LookBack::new(SECOND * 900, MAX_BYTES), SECOND * 7);
         assert!(lengths.into_iter().eq((1..=150).map(|held| held.min(7))));
+    }
+
+    #[test]
+    fn it_keeps_interrupted_time_but_not_scheduling() {
+        let mut look_back = LookBack::new(SECOND * 900, MAX_BYTES);
+        let mut encoder = NodeEncoder::new(NodeIndex(0), node("n1"));
+        let mut samples = run_with_scheduling(3);
+        for sample in &mut samples {
+            look_back.push(sample.duration, encoder.encode(sample).unwrap());
+            sample.scheduling = None;
+        }
+        let stream = [vec![file_header()], look_back.last(SECOND * 3).frames];
+        assert_eq!(decode(&stream.concat().concat()).unwrap().0[0], samples);
     }
 
     #[test]

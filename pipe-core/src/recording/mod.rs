@@ -11,6 +11,7 @@ pub mod frame;
 pub mod look_back;
 mod message;
 mod sample;
+mod scheduling;
 #[cfg(test)]
 mod tests;
 mod wire;

@@ -1,7 +1,7 @@
-//! The payload of a sample frame: a [`Sample`] without its changes of name.
+//! The payload of a sample frame: a [`Sample`] without its changes of name and its scheduling.
 
 use std::iter;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::columns::Column::{BucketCounts, BucketSteps, General, Ids, Slices};
 use super::columns::{Sink, Source};
@@ -27,8 +27,7 @@ fn loss_code(loss: Loss) -> u8 {
 pub fn encode(sample: &Sample) -> Sink {
     let ids = &mentioned(sample)[..];
     let mut out = Sink::default();
-    let since_epoch = sample.ended_at.duration_since(UNIX_EPOCH);
-    out.put(General, since_epoch.unwrap_or_default().as_nanos() as u64);
+    put_time(&mut out, sample.ended_at);
     out.duration(sample.duration);
     out.put(General, sample.slices);
 
@@ -51,11 +50,15 @@ pub fn encode(sample: &Sample) -> Sink {
     out.list(sample.losses.iter(), |out, &(loss, count)| {
         out.put(General, (loss_code(loss), count));
     });
+    out.put(General, sample.interrupted.is_some());
+    if let Some(interrupted) = &sample.interrupted {
+        put_times(&mut out, ids, interrupted);
+    }
     out
 }
 
 pub fn decode(input: &mut Source) -> Option<Sample> {
-    let ended_at = UNIX_EPOCH.checked_add(Duration::from_nanos(input.take(General)?))?;
+    let ended_at = take_time(input)?;
     let duration = input.duration()?;
     let slices = input.take(General)?;
 
@@ -87,9 +90,21 @@ pub fn decode(input: &mut Source) -> Option<Sample> {
             let loss = Loss::ALL.into_iter().find(|&l| loss_code(l) == code)?;
             (count < 1 << 48).then_some((loss, count))
         })?,
-        interrupted: None,
+        interrupted: match input.has_more(General) && input.take(General)? {
+            true => Some(take_times(input, ids)?),
+            false => None,
+        },
         scheduling: None,
     })
+}
+
+pub fn put_time(out: &mut Sink, time: SystemTime) {
+    let since_epoch = time.duration_since(UNIX_EPOCH);
+    out.put(General, since_epoch.unwrap_or_default().as_nanos() as u64);
+}
+
+pub fn take_time(input: &mut Source) -> Option<SystemTime> {
+    UNIX_EPOCH.checked_add(Duration::from_nanos(input.take(General)?))
 }
 
 /// Every cgroup in the sample's figures, in rising order.
@@ -99,6 +114,7 @@ fn mentioned(sample: &Sample) -> Vec<CgroupId> {
     let mut ids: Vec<_> = activity
         .chain(waits.map(|wait| (wait.cgroup, &wait.waited)))
         .flat_map(|(id, waited)| iter::once(id).chain(waited.holders.iter().map(|held| held.0)))
+        .chain(sample.interrupted.iter().flatten().map(|&(id, _)| id))
         .collect();
     ids.sort_unstable();
     ids.dedup();
@@ -182,20 +198,28 @@ fn take_histogram(input: &mut Source) -> Option<Histogram> {
 fn put_waited(out: &mut Sink, ids: &[CgroupId], waited: &WaitedFor) {
     out.duration(waited.throttle);
     out.duration(waited.wakeup);
-    let mut cursor = Cursor::new(ids);
-    out.list(waited.holders.iter(), |out, &(holder, held)| {
-        cursor.put(out, holder);
-        out.duration(held);
-    });
+    put_times(out, ids, &waited.holders);
 }
 
 fn take_waited(input: &mut Source, ids: &[CgroupId]) -> Option<WaitedFor> {
-    let mut cursor = Cursor::new(ids);
     Some(WaitedFor {
         throttle: input.duration()?,
         wakeup: input.duration()?,
-        holders: input.list(|input| Some((cursor.take(input)?, input.duration()?)))?,
+        holders: take_times(input, ids)?,
     })
+}
+
+fn put_times(out: &mut Sink, ids: &[CgroupId], times: &[(CgroupId, Duration)]) {
+    let mut cursor = Cursor::new(ids);
+    out.list(times.iter(), |out, &(cgroup, time)| {
+        cursor.put(out, cgroup);
+        out.duration(time);
+    });
+}
+
+fn take_times(input: &mut Source, ids: &[CgroupId]) -> Option<Vec<(CgroupId, Duration)>> {
+    let mut cursor = Cursor::new(ids);
+    input.list(|input| Some((cursor.take(input)?, input.duration()?)))
 }
 
 fn put_long_wait(out: &mut Sink, ids: &[CgroupId], wait: &LongWait) {

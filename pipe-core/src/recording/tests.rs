@@ -17,6 +17,10 @@ use crate::model::sample::Sample;
 /// Never rewrite this file: every later version of Pipe has to read it.
 const FIXTURE: &[u8] = include_bytes!("../../../tests/fixtures/version-1.pipe");
 
+/// Nor this one, which adds interrupted time and scheduling frames.
+const SCHEDULING_FIXTURE: &[u8] =
+    include_bytes!("../../../tests/fixtures/version-1-scheduling.pipe");
+
 fn messages() -> Vec<Message> {
     let (namespace, name) = (String::from("shop"), String::from("cart"));
     let mut messages = vec![
@@ -48,6 +52,24 @@ fn messages() -> Vec<Message> {
     messages
 }
 
+fn messages_with_scheduling() -> Vec<Message> {
+    let samples = run_with_scheduling(8).into_iter();
+    std::iter::once(Message::Node(NodeIndex(0), node("n1")))
+        .chain(samples.map(|sample| Message::Sample(NodeIndex(0), sample)))
+        .collect()
+}
+
+/// A recording's file header, and then each of its frames.
+fn pieces(recording: &[u8]) -> Vec<(Option<Kind>, &[u8])> {
+    let (header, mut rest) = recording.split_at(frame::FILE_HEADER_BYTES);
+    let (mut pieces, mut input) = (vec![(None, header)], rest.into());
+    while let frame::Next::Intact(frame) = frame::next(&mut input) {
+        let bytes = rest.split_off(..frame.size()).unwrap();
+        pieces.push((Some(frame.label.kind), bytes));
+    }
+    pieces
+}
+
 fn encode(messages: &[Message]) -> Vec<u8> {
     let mut writer = Writer::new(Vec::new()).unwrap();
     for message in messages {
@@ -76,6 +98,26 @@ fn everything_comes_back_as_it_was_written_in_pieces_of_any_size() {
 #[test]
 fn the_version_1_fixture_still_reads() {
     assert_eq!(read(FIXTURE, 4096), Ok((messages(), Damage::default())));
+}
+
+#[test]
+fn scheduling_and_interrupted_time_come_back_and_their_fixture_still_reads() {
+    let written = messages_with_scheduling();
+    for bytes in [&encode(&written), SCHEDULING_FIXTURE] {
+        assert_eq!(read(bytes, 100), Ok((written.clone(), Damage::default())));
+    }
+}
+
+#[test]
+fn scheduling_whose_sample_was_lost_goes_to_no_other() {
+    let mut pieces = pieces(SCHEDULING_FIXTURE);
+    let mut samples = (0..pieces.len()).filter(|&at| pieces[at].0 == Some(Kind::SAMPLE));
+    pieces.remove(samples.nth(2).unwrap());
+    let bytes = Vec::from_iter(pieces.iter().flat_map(|piece| piece.1).copied());
+
+    let mut rest = run_with_scheduling(8);
+    rest.remove(2);
+    assert_eq!(decode(&bytes).unwrap().0[0], rest);
 }
 
 #[test]

@@ -55,7 +55,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     args.record.check(&args.view)?;
     let mut stop = Stop::listen()?;
     let mut live = Live::attach(&args.attach.settings()).await?;
-    live.list_unfinished_waits(true);
+    live.set_profiling(true);
 
     let mut child = spawn(&args)?;
     let length = args.duration.or(child.is_none().then_some(DEFAULT_LENGTH));

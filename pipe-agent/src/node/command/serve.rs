@@ -74,7 +74,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     );
     let mut stream = Stream::serve(stream_listener, live.node(), args.history);
     loop {
-        live.list_unfinished_waits(stream.has_readers());
+        live.set_profiling(stream.has_readers());
         tokio::select! {
             biased;
             () = stream.reader_connected() => {}

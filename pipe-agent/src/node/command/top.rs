@@ -24,7 +24,7 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut top = Top::new(args.filter.into())?;
     let mut live = Live::attach(&args.attach.settings()).await?;
-    live.list_unfinished_waits(true);
+    live.set_profiling(true);
     top.take(Message::Node(NodeIndex(0), live.node().clone()));
     let next = async || Ok(Some(Message::Sample(NodeIndex(0), live.next().await?)));
     top.show(Stop::listen_to_all()?.requested(), next).await

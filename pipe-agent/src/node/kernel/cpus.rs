@@ -18,6 +18,7 @@ const LOSSES: [(state::Loss, Loss); 4] = [
 /// A thread that had the CPU when a generation ended. The kernel has not counted this run yet.
 #[derive(Clone, Copy, Debug)]
 pub struct OpenRun {
+    pub cpu: u16,
     pub cgroup_index: CgroupIndex,
     pub since: u64,
 }
@@ -65,12 +66,13 @@ impl Cpus {
 
     /// Waits for the hooks that began before [`Self::advance`], which take microseconds.
     pub fn settle(&self) -> Vec<OpenRun> {
-        let runs = self.cpus.iter().map(|cpu| {
+        let runs = (0..).zip(self.cpus.iter()).map(|(number, cpu)| {
             while cpu.busy.get() != 0 && cpu.seen_generation.get() != self.generation {
                 std::thread::yield_now();
             }
             fence(Ordering::SeqCst);
             let mut run = OpenRun {
+                cpu: number,
                 cgroup_index: cpu.holder.get().into(),
                 since: cpu.clock.get(),
             };
@@ -85,20 +87,21 @@ impl Cpus {
             .collect()
     }
 
-    /// Empties the tables of the previous generation. [`Self::settle`] must come first.
-    pub fn drain(&self, mut add: impl FnMut(Key, u64)) {
+    /// Empties the tables of the previous generation, CPU by CPU. [`Self::settle`] must come first.
+    pub fn drain(&self, mut add: impl FnMut(u16, Key, u64)) {
         let retired = usize::from(!self.generation & 1);
         let tables = self.cpus.iter().map(|cpu| &cpu.counters[retired]);
-        for word in tables.flat_map(|table| table.lines.as_flattened().iter().chain(&table.spares))
-        {
-            let entry = word.get();
-            if entry != 0 {
-                word.set(0);
-                let (key, amount) = counter::unpack(entry);
-                match quad::spread(key, amount) {
-                    Some(counts) => (counts.into_iter().filter(|it| it.1 != 0))
-                        .for_each(|(key, count)| add(key, count)),
-                    None => add(key, amount),
+        for (cpu, table) in (0..).zip(tables) {
+            for word in table.lines.as_flattened().iter().chain(&table.spares) {
+                let entry = word.get();
+                if entry != 0 {
+                    word.set(0);
+                    let (key, amount) = counter::unpack(entry);
+                    match quad::spread(key, amount) {
+                        Some(counts) => (counts.into_iter().filter(|it| it.1 != 0))
+                            .for_each(|(key, count)| add(cpu, key, count)),
+                        None => add(cpu, key, amount),
+                    }
                 }
             }
         }

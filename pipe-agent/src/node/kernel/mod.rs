@@ -8,6 +8,7 @@ mod events;
 #[cfg(test)]
 pub mod fake;
 mod indexes;
+mod interrupted;
 mod privileges;
 mod probe;
 mod programs;
@@ -20,6 +21,7 @@ mod wall;
 
 pub use self::btf::Types;
 pub use self::error::Error;
+pub use self::interrupted::CpuTime;
 pub use self::privileges::{check_capabilities, check_lockdown};
 pub use self::probe::Probe;
 pub use self::programs::Programs;

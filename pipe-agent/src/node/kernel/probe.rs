@@ -24,6 +24,7 @@ use super::cpus::Cpus;
 use super::error::Error;
 use super::events::Events;
 use super::indexes::CgroupIndexes;
+use super::interrupted::{CpuTime, Interrupted, Running};
 use super::programs::Programs;
 use super::registry::Registry;
 use super::shared::Shared;
@@ -42,6 +43,7 @@ pub struct Reading {
     pub activity: Vec<Activity>,
     pub worst_waits: Vec<LongWait>,
     pub unfinished_waits: Vec<LongWait>,
+    pub interrupted: Vec<(CgroupId, Duration)>,
     /// Counts may be zero.
     pub losses: Vec<(Loss, u64)>,
 }
@@ -60,6 +62,8 @@ pub struct Probe {
     walls: HashMap<CgroupId, Wall>,
     /// The previous reading, on the run queues' clock.
     read_at: u64,
+    /// Who had the CPUs then.
+    running: Running,
 }
 
 impl Probe {
@@ -88,6 +92,7 @@ impl Probe {
             slices: Slices::default(),
             walls: HashMap::new(),
             read_at: 0,
+            running: Running::default(),
         })
     }
 
@@ -109,7 +114,7 @@ impl Probe {
         std::thread::sleep(Duration::from_millis(1));
         let until = Instant::now();
         self.cpus.set_origin(self.cpus.clock());
-        self.read(registry, false, false)?;
+        self.read(registry, &[], false, false)?;
         Ok(until)
     }
 
@@ -118,13 +123,15 @@ impl Probe {
         self.events.read(self.cpus.clock(), |_| {});
     }
 
-    /// Collects what the kernel counted since the previous reading.
+    /// Collects what the kernel counted since the previous reading. `cpu_times` covers the same
+    /// time, in rising order of CPU.
     ///
     /// With `list_unfinished`, it also lists the threads that are waiting right now, which takes a
     /// pass over all threads. With `is_last`, it holds no CPU time back for a later reading.
     pub fn read(
         &mut self,
         registry: &mut impl Registry,
+        cpu_times: &[CpuTime],
         list_unfinished: bool,
         is_last: bool,
     ) -> Result<Reading, Error> {
@@ -149,14 +156,19 @@ impl Probe {
 
         // 3. The kernel counts CPU time only when a thread leaves its CPU, so add that of the threads
         // that are still running. Their indexes are still in use, revoked or not.
-        self.slices.credit(self.cpus.settle(), now);
+        let runs = self.cpus.settle();
+        self.slices.credit(runs.clone(), now);
         revoked.retain(|&index| !self.slices.is_running(index));
 
         // 4. Learn which cgroup each index stands for, and empty the counters into those cgroups.
         let mut losses = self.cpus.take_losses();
         losses.push((Loss::CgroupLimit, self.indexes.take_overflows()));
         let cgroups = self.indexes.reconcile(registry);
-        let mut builder = self.collect_counters(&cgroups)?;
+        let (before, running) = (std::mem::take(&mut self.running), Running { runs, at: now });
+        let mut interrupted = Interrupted::new(cpu_times, &before, &running);
+        let mut builder = self.collect_counters(&cgroups, &mut interrupted)?;
+        let interrupted = builder.by_cgroup(interrupted.finish());
+        self.running = running;
 
         // 5. Report the CPU time of the slices that have ended. The rest waits for the next reading,
         // unless there is none or the index is about to change hands.
@@ -182,6 +194,7 @@ impl Probe {
                 .map(|wait| builder.long_wait(wait, now))
                 .collect(),
             activity: builder.finish(&mut self.walls, duration),
+            interrupted,
             losses,
         })
     }
@@ -207,13 +220,16 @@ impl Probe {
     fn collect_counters(
         &mut self,
         cgroups: &[(CgroupIndex, CgroupId)],
+        interrupted: &mut Interrupted,
     ) -> Result<ActivityBuilder, Error> {
         let mut builder = ActivityBuilder::new(cgroups);
         for (index, events) in self.events.take() {
             builder.add_events(index, events);
         }
-        self.cpus
-            .drain(|key, amount| builder.add_counter(key, amount, &mut self.slices));
+        self.cpus.drain(|cpu, key, amount| {
+            interrupted.add_counter(cpu, key, amount);
+            builder.add_counter(key, amount, &mut self.slices);
+        });
         self.shared_counters
             .grow_to(cgroups.last().map_or(0, |&(index, _)| index as usize + 1))?;
         for index in cgroups.iter().map(|&(index, _)| index).chain([OTHER]) {

@@ -146,6 +146,7 @@ mod tests {
     fn a_run_without_a_switch_counts_once_and_on_time() {
         let mut slices = Slices::default();
         let run = [OpenRun {
+            cpu: 0,
             cgroup_index: 1,
             since: 250 * MS,
         }];

@@ -17,6 +17,7 @@ use self::tracker::CgroupTracker;
 use super::cgroup::{self, Hierarchy};
 use super::kernel::{self, Probe, Sizes, Types};
 use super::pods::{self, Names};
+use super::scheduling::SchedulingReader;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -66,7 +67,7 @@ pub enum Error {
     #[error("cannot count the CPUs in {0}")]
     Cpus(&'static str, #[source] io::Error),
     #[error("cannot read the node's CPU time")]
-    NodeCpu(#[from] procfs::ProcError),
+    NodeCpu(#[source] io::Error),
 }
 
 pub struct Live {
@@ -74,8 +75,9 @@ pub struct Live {
     probe: Probe,
     tracker: CgroupTracker,
     node_cpu: NodeCpuReader,
+    scheduling: SchedulingReader,
     is_uncapped: bool,
-    lists_unfinished_waits: bool,
+    is_profiling: bool,
     sampled_at: Instant,
     due_at: Instant,
     trimmed_at: Instant,
@@ -114,17 +116,19 @@ impl Live {
             agent_version: env!("CARGO_PKG_VERSION").to_owned(),
         };
 
+        let scheduling = SchedulingReader::new(hierarchy.clone(), &settings.cgroup_root);
         let mut tracker = CgroupTracker::new(hierarchy, names, settings.max_cgroups);
-        let mut node_cpu = NodeCpuReader::open()?;
+        let mut node_cpu = NodeCpuReader::open().map_err(Error::NodeCpu)?;
         let now = Instant::from_std(probe.start(&mut tracker)?);
-        node_cpu.take()?;
+        node_cpu.take().map_err(Error::NodeCpu)?;
         Ok(Self {
             node,
             probe,
             tracker,
             node_cpu,
+            scheduling,
             is_uncapped: settings.event_threshold.is_zero(),
-            lists_unfinished_waits: false,
+            is_profiling: false,
             sampled_at: now,
             due_at: now + INTERVAL,
             trimmed_at: now,
@@ -135,9 +139,10 @@ impl Live {
         &self.node
     }
 
-    /// Whether samples list the waits still going on, which costs the task iterator.
-    pub fn list_unfinished_waits(&mut self, wanted: bool) {
-        self.lists_unfinished_waits = wanted;
+    /// Whether samples list the waits still going on, and say what decides who runs. Both cost too
+    /// much to do for nobody.
+    pub fn set_profiling(&mut self, wanted: bool) {
+        self.is_profiling = wanted;
     }
 
     /// Waits for the current second to end. Cancelling it loses nothing.
@@ -162,24 +167,24 @@ impl Live {
 
     /// The rest of the run, up to now, with the waits still going on. Detaches from the kernel.
     pub fn finish(mut self) -> Result<Sample, Error> {
-        self.lists_unfinished_waits = true;
+        self.is_profiling = true;
         self.tracker.is_thorough = true;
         self.sample(true)
     }
 
     fn sample(&mut self, is_last: bool) -> Result<Sample, Error> {
         let (now, ended_at) = (Instant::now(), SystemTime::now());
-        let node_cpu = self.node_cpu.take()?;
+        let (node_cpu, cpu_times) = self.node_cpu.take().map_err(Error::NodeCpu)?;
         let reading = self
             .probe
-            .read(&mut self.tracker, self.lists_unfinished_waits, is_last)?;
+            .read(&mut self.tracker, &cpu_times, self.is_profiling, is_last)?;
         let updates = std::mem::take(&mut self.tracker.updates);
 
         let mut losses = BTreeMap::from([(Loss::CgroupLimit, updates.refused)]);
         for (loss, count) in reading.losses {
             *losses.entry(loss).or_default() += count;
         }
-        Ok(Sample {
+        let mut sample = Sample {
             ended_at,
             duration: now - std::mem::replace(&mut self.sampled_at, now),
             slices: reading.slices,
@@ -189,12 +194,20 @@ impl Live {
             worst_waits: reading.worst_waits,
             unfinished_waits: reading.unfinished_waits,
             node_cpu,
-            interrupted: None,
+            interrupted: Some(reading.interrupted),
             scheduling: None,
             losses: losses
                 .into_iter()
                 .filter(|&(_, count)| count != 0)
                 .collect(),
-        })
+        };
+        if self.is_profiling {
+            let idle = cpu_times.iter().map(|time| (time.cpu, time.idle)).collect();
+            let dir_of = |cgroup| self.tracker.directory(cgroup);
+            sample.scheduling = Some(Box::new(self.scheduling.read(&sample, idle, dir_of)));
+        } else {
+            self.scheduling.skip();
+        }
+        Ok(sample)
     }
 }

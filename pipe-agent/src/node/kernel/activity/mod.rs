@@ -163,6 +163,19 @@ impl ActivityBuilder {
         }
     }
 
+    /// Sums nanoseconds by cgroup, to whole microseconds, and leaves out the zeros.
+    pub fn by_cgroup(
+        &self,
+        times: impl Iterator<Item = (CgroupIndex, u64)>,
+    ) -> Vec<(CgroupId, Duration)> {
+        let mut sums = vec![0; self.pending.len()];
+        times.for_each(|(index, time)| sums[self.position(index)] += time);
+        (self.pending.iter().zip(sums))
+            .map(|(it, sum)| (it.activity.cgroup, Duration::from_micros(sum / 1000)))
+            .filter(|(_, time)| !time.is_zero())
+            .collect()
+    }
+
     /// The longest waits that ended in this sample, longest first.
     pub fn worst_waits(&mut self, now: u64) -> Vec<LongWait> {
         self.longest_waits

@@ -9,7 +9,7 @@
 mod tests;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use pipe_core::model::identity::{CgroupId, Description, Owner};
@@ -72,6 +72,11 @@ impl CgroupTracker {
             is_thorough: false,
             updates: CgroupUpdates::default(),
         }
+    }
+
+    /// `None` once the cgroup is gone.
+    pub fn directory(&self, cgroup: CgroupId) -> Option<&Path> {
+        self.cgroups.get(&cgroup)?.dir.as_deref()
     }
 
     /// Starts tracking new cgroups. No call turns an id into a path, so this walks the tree, once
