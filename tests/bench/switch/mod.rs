@@ -6,6 +6,7 @@ mod workload;
 use std::fs::File;
 use std::ops::RangeInclusive;
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -38,6 +39,9 @@ pub struct Arguments {
     loads: Vec<Workload>,
     #[arg(long, default_value_t = 25, value_parser = clap::value_parser!(u32).range(3..))]
     rounds: u32,
+    /// Also measure this other build of pipe-agent, to see what a change costs
+    #[arg(long, value_name = "PATH")]
+    against: Option<PathBuf>,
 }
 
 pub fn run(arguments: &Arguments, targets: &mut Targets) -> Result<()> {
@@ -48,21 +52,24 @@ pub fn run(arguments: &Arguments, targets: &mut Targets) -> Result<()> {
     let result = arguments
         .loads
         .iter()
-        .try_for_each(|&load| compare(load, arguments.rounds, targets));
+        .try_for_each(|&load| compare(load, arguments, targets));
     sched_setaffinity(None, &before)?;
     result
 }
 
-fn compare(workload: Workload, rounds: u32, targets: &mut Targets) -> Result<()> {
+fn compare(workload: Workload, arguments: &Arguments, targets: &mut Targets) -> Result<()> {
+    let rounds = arguments.rounds;
+    let other = arguments.against.as_deref().map(Observer::OtherPipe);
+    let observers: Vec<_> = Observer::USUAL.into_iter().chain(other).collect();
     let name = workload.to_possible_value().context("a load has no name")?;
     eprintln!("{}: {rounds} rounds", name.get_name());
     let running = workload.start();
     let switches = Switches(File::open("/proc/stat")?);
 
-    let mut whole = Observer::ALL.map(|_| Vec::new());
-    let mut inside = Observer::ALL.map(|_| Vec::new());
+    let mut whole = vec![Vec::new(); observers.len()];
+    let mut inside = whole.clone();
     for _ in 0..rounds {
-        for (index, observer) in Observer::ALL.into_iter().enumerate() {
+        for (index, observer) in observers.iter().enumerate() {
             let attached = observer.attach()?;
             sleep(observer.settling_time());
             whole[index].push(switches.lowest_decile()?);
@@ -76,8 +83,8 @@ fn compare(workload: Workload, rounds: u32, targets: &mut Targets) -> Result<()>
         }
     }
 
-    let (whole, inside) = (whole.map(Best::of), inside.map(Best::of));
-    let [bare, _, runqlat, pipe] = whole;
+    let [whole, inside] = [whole, inside].map(|it| Vec::from_iter(it.into_iter().map(Best::of)));
+    let (bare, runqlat, pipe) = (whole[0], whole[2], whole[3]);
     println!(
         "\n{}: {}; a switch takes {bare} ns",
         name.get_name(),
@@ -87,7 +94,7 @@ fn compare(workload: Workload, rounds: u32, targets: &mut Targets) -> Result<()>
         "{:<12}{:>16}{:>12}{:>22}{:>12}",
         "", "added, ns", "of runqlat", "inside programs, ns", "of runqlat"
     );
-    for (index, observer) in Observer::ALL.iter().enumerate().skip(1) {
+    for (index, observer) in observers.iter().enumerate().skip(1) {
         let added = Best {
             mean: whole[index].mean - bare.mean,
             ..whole[index]

@@ -1,5 +1,6 @@
 //! The programs that take turns on the scheduler.
 
+use std::path::Path;
 use std::process::{self, Command};
 use std::time::Duration;
 
@@ -9,11 +10,13 @@ use aya::{Btf, Ebpf};
 use pipe_tests::{Background, Server, binary, descriptors, wait_until};
 
 #[derive(Clone, Copy)]
-pub enum Observer {
+pub enum Observer<'a> {
     Nothing,
     EmptyHook,
     Runqlat,
     Pipe,
+    /// Another build of `pipe-agent`.
+    OtherPipe(&'a Path),
 }
 
 /// Detaches when dropped.
@@ -22,16 +25,23 @@ pub enum Attached {
     In(Background),
 }
 
-impl Observer {
-    pub const ALL: [Self; 4] = [Self::Nothing, Self::EmptyHook, Self::Runqlat, Self::Pipe];
+impl Observer<'_> {
+    pub const USUAL: [Self; 4] = [Self::Nothing, Self::EmptyHook, Self::Runqlat, Self::Pipe];
 
     pub fn name(self) -> &'static str {
-        ["nothing", "empty hook", "runqlat", "Pipe"][self as usize]
+        match self {
+            Self::Nothing => "nothing",
+            Self::EmptyHook => "empty hook",
+            Self::Runqlat => "runqlat",
+            Self::Pipe => "Pipe",
+            Self::OtherPipe(_) => "other Pipe",
+        }
     }
 
     /// Pipe's caps on events take their lasting value with its first sample.
     pub fn settling_time(self) -> Duration {
-        Duration::from_millis(if let Self::Pipe = self { 1050 } else { 0 })
+        let is_pipe = matches!(self, Self::Pipe | Self::OtherPipe(_));
+        Duration::from_millis(if is_pipe { 1050 } else { 0 })
     }
 
     pub fn attach(self) -> Result<Attached> {
@@ -47,6 +57,9 @@ impl Observer {
                 Attached::In(runqlat)
             }
             Self::Pipe => Attached::In(Server::start(&[]).process),
+            Self::OtherPipe(agent) => {
+                Attached::In(Server::spawn(Command::new(agent).arg("serve")).process)
+            }
         })
     }
 }
