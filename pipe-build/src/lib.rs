@@ -12,21 +12,23 @@ pub const TESTED_RUST: &str = env!("CARGO_PKG_RUST_VERSION");
 pub const BPF_LINKER_VERSION: &str = "0.13.0";
 pub const TARGET: &str = "bpfel-unknown-none";
 
-/// Functions that the verifier checks once, by themselves, instead of at every call.
+/// Functions that the verifier checks once, by themselves, instead of at every call. All but the
+/// last are from the list in `pipe_common::kernel::global_functions`.
 const GLOBAL_FUNCTIONS: &[&str] = &[
-    "pipe_count_aside",
     "pipe_blame",
     "pipe_blame_exactly",
+    "pipe_cgroup_index",
     "pipe_count",
+    "pipe_count_aside",
     "pipe_count_shared",
     "pipe_count_shares",
     "pipe_cross_slices",
     "pipe_extrapolate",
     "pipe_fill_history",
     "pipe_holder_at",
-    "pipe_record_episode",
+    "pipe_log_episode",
+    "pipe_place_thread",
     "pipe_share",
-    "pipe_cgroup_index",
     "pipe_split",
     "pipe_throttle_point",
 ];

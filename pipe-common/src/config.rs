@@ -10,15 +10,19 @@ pub const MISSING: u16 = u16::MAX;
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Config {
     pub layout: Layout,
-    /// A power of two.
-    pub queues_per_cpu: u32,
-    /// Possible CPUs.
+    /// How many CPUs the maps have room for. Those with a higher number are not measured.
     pub cpus: u32,
+    /// How many queue states each CPU has; a power of two.
+    pub queues_per_cpu: u32,
+    /// See [`PerCpuCounters`](crate::counter::PerCpuCounters).
+    pub lines_per_cpu: u32,
+    /// The array of threads has 2 to this power cache lines, of four records each.
+    pub thread_line_bits: u32,
+    /// A wait of this length or more is sent as an event, within the cap.
     pub event_threshold: u64,
+    /// The caps on events, for each CPU.
     pub waits_per_second: u32,
     pub episodes_per_second: u32,
-    /// The table of threads has 2 to this power cache lines, of four entries each.
-    pub thread_line_bits: u64,
 }
 
 /// Byte offsets of kernel fields, each named after its structure and member.

@@ -22,7 +22,7 @@ pub struct Wait {
     pub holders: [Share; HOLDERS],
 }
 
-/// An index, and how long it held the CPU.
+/// A cgroup, and how long it held the CPU during a wait.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Share(u64);

@@ -3,7 +3,11 @@
 use core::cell::UnsafeCell;
 
 /// One aligned integer, read and written whole. eBPF has no atomic types narrower than 64 bits.
+///
+/// The compiler keeps these accesses in order, but an arm64 processor need not. Wherever their order
+/// matters, the code has a barrier or a fence, and a comment that says why.
 #[repr(transparent)]
+#[derive(bytemuck::Zeroable)]
 pub struct Word<T>(UnsafeCell<T>);
 
 // SAFETY: maps are statics, so their values must be `Sync`. Every access is one volatile load or
@@ -49,6 +53,10 @@ macro_rules! counter {
                 // SAFETY: the integer is aligned and outlives the result, and `Word` is not `Sync`,
                 // so no other thread of this process accesses it meanwhile.
                 unsafe { core::sync::atomic::$atomic::from_ptr(self.0.get()) }
+            }
+
+            pub fn add(&self, amount: $integer) {
+                (self.atomic()).fetch_add(amount, core::sync::atomic::Ordering::Relaxed);
             }
 
             /// Empties the counter without losing what the kernel adds meanwhile.

@@ -1,18 +1,18 @@
 //! Pipe's kernel programs. docs/design.md explains them, and the rules of the hot path.
 //!
-//! Loops live in global functions (`#[unsafe(no_mangle)] extern "C"`, listed in `pipe-build`),
-//! which the verifier checks once instead of on every path. They take and return only integers.
+//! Their logic is in `pipe_common::kernel`, where it can be tested on the host. This crate binds it
+//! to the kernel: the entry points, the maps, and the reading of the scheduler's structures.
 
-#![cfg_attr(target_arch = "bpf", no_std, no_main, feature(asm_experimental_arch))]
+#![cfg_attr(target_arch = "bpf", no_std, no_main)]
 
 #[cfg(target_arch = "bpf")]
-mod blame;
+mod config;
 #[cfg(target_arch = "bpf")]
-mod hooks;
+mod fields;
 #[cfg(target_arch = "bpf")]
-mod kernel;
+mod maps;
 #[cfg(target_arch = "bpf")]
-mod state;
+mod programs;
 
 #[cfg(target_arch = "bpf")]
 #[unsafe(link_section = "license")]

@@ -1,12 +1,20 @@
-//! The state of each CPU: starting a new generation, and emptying the previous one's table.
+//! The agent's half of handing each CPU's counters over; `pipe_common::kernel::cpu` is the kernel's.
+//!
+//! [`Cpus::advance`] starts a generation, [`Cpus::settle`] waits until no hook can still be counting
+//! in the previous one, and [`Cpus::drain`] empties it. docs/design.md says why the order holds on
+//! processors that reorder loads and stores.
 
 use std::sync::atomic::{Ordering, fence};
+use std::time::{Duration, Instant};
 
-use pipe_common::counter::{self, CgroupIndex, IDLE, Key, quad};
+use pipe_common::counter::{self, CgroupIndex, CounterLine, IDLE, Key, PerCpuCounters};
 use pipe_common::state::{self, Cpu};
 use pipe_core::model::sample::Loss;
 
+use super::error::Error;
+use super::programs::Programs;
 use super::shared::Shared;
+use super::sizes::Sizes;
 
 const LOSSES: [(state::Loss, Loss); 4] = [
     (state::Loss::RingFull, Loss::RingFull),
@@ -14,6 +22,10 @@ const LOSSES: [(state::Loss, Loss); 4] = [
     (state::Loss::WakeTime, Loss::WakeTime),
     (state::Loss::ThreadState, Loss::ThreadState),
 ];
+
+/// Time enough for any store that a processor has made to reach all others. That takes as long as
+/// a few cache misses, and a processor that is stopped by a hypervisor completes its stores first.
+const STORE_DELAY: Duration = Duration::from_micros(25);
 
 /// A thread that had the CPU when a generation ended. The kernel has not counted this run yet.
 #[derive(Clone, Copy, Debug)]
@@ -25,20 +37,26 @@ pub struct OpenRun {
 
 pub struct Cpus {
     cpus: Shared<Cpu>,
+    lines: Shared<CounterLine>,
+    counters: PerCpuCounters,
     generation: u16,
     losses_seen: [u32; LOSSES.len()],
 }
 
 impl Cpus {
-    pub fn new(cpus: Shared<Cpu>) -> Self {
+    pub fn new(programs: &mut Programs, sizes: &Sizes) -> Result<Self, Error> {
+        let counters = sizes.per_cpu_counters();
+        let lines = counters.total(sizes.cpus);
         let mut cpus = Self {
-            cpus,
+            cpus: Shared::new(programs.take_map("CPUS"), sizes.cpus)?,
+            lines: Shared::new(programs.take_map("COUNTER_LINES"), lines)?,
+            counters,
             generation: 0,
             losses_seen: [0; LOSSES.len()],
         };
         // In generation 0, a queue state that was never written would look current.
         cpus.advance();
-        cpus
+        Ok(cpus)
     }
 
     /// The run queues' clock, which user space cannot read: the latest switch on any CPU. That is
@@ -55,9 +73,11 @@ impl Cpus {
         self.cpus.iter().for_each(|cpu| cpu.origin.set(origin));
     }
 
-    /// Makes the hooks add to the other table.
+    /// Makes the hooks add to each CPU's other set of counters.
     pub fn advance(&mut self) {
         self.generation = self.generation.wrapping_add(1);
+        // A hook that sees the new generation must find its set empty, and revoked indexes gone.
+        fence(Ordering::Release);
         self.cpus
             .iter()
             .for_each(|cpu| cpu.generation.set(self.generation));
@@ -65,43 +85,58 @@ impl Cpus {
     }
 
     /// Waits for the hooks that began before [`Self::advance`], which take microseconds.
+    ///
+    /// A CPU that shows the new generation has passed a barrier since it last counted. The others
+    /// have only `busy`, which the hooks set and clear with no barrier, as one would slow every
+    /// switch. So the agent allows time for its setting to arrive, and then for what the hook
+    /// stored before clearing it.
     pub fn settle(&self) -> Vec<OpenRun> {
-        let runs = (0..).zip(self.cpus.iter()).map(|(number, cpu)| {
+        let_stores_arrive();
+        for cpu in self.cpus.iter() {
             while cpu.busy.get() != 0 && cpu.seen_generation.get() != self.generation {
                 std::thread::yield_now();
             }
-            fence(Ordering::SeqCst);
-            let mut run = OpenRun {
-                cpu: number,
-                cgroup_index: cpu.holder.get().into(),
-                since: cpu.clock.get(),
-            };
-            fence(Ordering::SeqCst);
-            if cpu.seen_generation.get() == self.generation {
-                run.cgroup_index = cpu.holder_at_generation.get() as CgroupIndex;
-                run.since = cpu.clock_at_generation.get();
-            }
-            run
-        });
+        }
+        let_stores_arrive();
+        let runs = (0..).zip(self.cpus.iter());
+        let runs = runs.map(|(number, cpu)| self.open_run(number, cpu));
         runs.filter(|run| run.cgroup_index != IDLE && run.since != 0)
             .collect()
     }
 
-    /// Empties the tables of the previous generation, CPU by CPU. [`Self::settle`] must come first.
+    fn open_run(&self, number: u16, cpu: &Cpu) -> OpenRun {
+        let latest = OpenRun {
+            cpu: number,
+            cgroup_index: cpu.holder.get().into(),
+            since: cpu.clock.get(),
+        };
+        // If a hook of the new generation wrote either of those, the next load shows it.
+        fence(Ordering::Acquire);
+        if cpu.seen_generation.get() != self.generation {
+            return latest;
+        }
+        fence(Ordering::Acquire);
+        OpenRun {
+            cpu: number,
+            cgroup_index: cpu.holder_at_generation.get() as CgroupIndex,
+            since: cpu.clock_at_generation.get(),
+        }
+    }
+
+    /// Empties the counters of the previous generation, CPU by CPU. [`Self::settle`] must come first.
     pub fn drain(&self, mut add: impl FnMut(u16, Key, u64)) {
-        let retired = usize::from(!self.generation & 1);
-        let tables = self.cpus.iter().map(|cpu| &cpu.counters[retired]);
-        for (cpu, table) in (0..).zip(tables) {
-            for word in table.lines.as_flattened().iter().chain(&table.spares) {
+        let previous = self.generation.wrapping_sub(1);
+        for (number, cpu) in (0_u16..).zip(self.cpus.iter()) {
+            // A CPU that is offline, or has not switched since, has counted nothing.
+            if ![previous, self.generation].contains(&cpu.seen_generation.get()) {
+                continue;
+            }
+            let set = &self.lines[self.counters.start(number.into(), previous) as usize..];
+            for word in set[..self.counters.length() as usize].as_flattened() {
                 let entry = word.get();
                 if entry != 0 {
                     word.set(0);
-                    let (key, amount) = counter::unpack(entry);
-                    match quad::spread(key, amount) {
-                        Some(counts) => (counts.into_iter().filter(|it| it.1 != 0))
-                            .for_each(|(key, count)| add(cpu, key, count)),
-                        None => add(cpu, key, amount),
-                    }
+                    counter::for_each_in(entry, |key, amount| add(number, key, amount));
                 }
             }
         }
@@ -121,4 +156,12 @@ impl Cpus {
             });
         losses.collect()
     }
+}
+
+fn let_stores_arrive() {
+    let since = Instant::now();
+    while since.elapsed() < STORE_DELAY {
+        std::hint::spin_loop();
+    }
+    fence(Ordering::SeqCst);
 }

@@ -73,7 +73,7 @@ impl Probe {
         let log = EbpfLogger::init(&mut programs.ebpf).map_err(Error::read)?;
         let task_iter_request = Shared::new(programs.take_map("TASK_ITER_REQUEST"), 1)?;
         let shared_counters = Shared::new(programs.take_map("SHARED_COUNTERS"), 1)?;
-        let cpus = Cpus::new(Shared::new(programs.take_map("CPUS"), sizes.cpus)?);
+        let cpus = Cpus::new(&mut programs, sizes)?;
         let indexes = CgroupIndexes::new(&mut programs, sizes.cgroup_indexes())?;
         let events =
             Events::new(RingBuf::try_from(programs.take_map("EVENTS")).map_err(Error::read)?);

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd};
 
 use aya::maps::{Map, MapData};
 use memmap2::{MmapOptions, MmapRaw};
-use pipe_common::counter::SharedCounters;
+use pipe_common::counter::{CounterLine, SharedCounters};
 use pipe_common::state::{Cpu, CssRecord, IndexOwner, TaskIterRequest};
 
 use super::error::Error;
@@ -22,6 +22,8 @@ pub unsafe trait Words {}
 unsafe impl Words for IndexOwner {}
 // SAFETY: see its fields.
 unsafe impl Words for Cpu {}
+// SAFETY: it is an array of them.
+unsafe impl Words for CounterLine {}
 // SAFETY: see its fields.
 unsafe impl Words for CssRecord {}
 // SAFETY: see its fields.

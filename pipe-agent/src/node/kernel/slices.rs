@@ -8,7 +8,7 @@ use pipe_common::slice::{self, POSITIONS};
 
 use super::cpus::OpenRun;
 
-/// With more, the newest slices could lap the oldest before the kernel's tables are switched.
+/// With more, the newest slices could lap the oldest before the generation advances.
 const MOST_AT_ONCE: u64 = POSITIONS as u64 - 4;
 
 #[derive(Default)]

@@ -9,7 +9,6 @@ mod tests;
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::time::Duration;
 
 use pipe_common::bucket::OF_EPISODES;
@@ -124,28 +123,7 @@ impl ActivityBuilder {
         shared: &SharedCounters,
         slices: &mut Slices,
     ) {
-        // Most cgroups never overflow a CPU's table, so only those marked by a hook are read.
-        let due = shared.readings_due.atomic();
-        if (due.fetch_update(AcqRel, Acquire, |due| due.checked_sub(1))).is_err() {
-            return;
-        }
-        let mut add = |column, amount| {
-            if amount != 0 {
-                self.add_counter(Key::new(index, column), amount, slices);
-            }
-        };
-        for (column, count) in (0..).zip(&shared.counts) {
-            add(column, count.take().into());
-        }
-        for (column, time) in (column::CPU_SLICES..).zip(&shared.times) {
-            add(column, time.take());
-        }
-        add(column::HELD_BY + index, shared.waited_for_itself.take());
-        add(column::HELD_BY + IDLE, shared.waited_for_wakeup.take());
-        for (culprit, time) in shared.culprits.iter().zip(&shared.culprit_times) {
-            let time = time.take();
-            add(column::HELD_BY + CgroupIndex::from(culprit.get()), time);
-        }
+        shared.drain(index, |key, amount| self.add_counter(key, amount, slices));
     }
 
     /// Adds nanoseconds of CPU time, one figure for each of the sample's `slices`. Any further

@@ -1,23 +1,13 @@
-//! Views of the scheduler's structures, at the offsets that the loader found in the kernel's BTF.
+//! Reads the scheduler's structures, at the offsets that the loader found in the kernel's BTF.
+//! [`pipe_common::kernel::scheduler`] says what each field means.
 
 use core::marker::PhantomData;
-use core::mem::MaybeUninit;
 
 use aya_ebpf::helpers::bpf_probe_read_kernel;
-use pipe_common::config::{Config, MISSING};
+use pipe_common::config::MISSING;
+use pipe_common::kernel::scheduler::{Group, Queue, RunQueue, Task};
 
-/// Filled in by the loader.
-#[unsafe(no_mangle)]
-pub static CONFIG: MaybeUninit<Config> = MaybeUninit::zeroed();
-
-macro_rules! config {
-    ($($field:ident).+) => {
-        // SAFETY: `CONFIG` is initialized integers. The read is volatile so that the compiler does
-        // not fold in the zeros that the loader replaces.
-        unsafe { (&raw const (*$crate::kernel::CONFIG.as_ptr()).$($field).+).read_volatile() }
-    };
-}
-pub(crate) use config;
+use crate::config::config;
 
 macro_rules! field {
     ($view:ident.$field:ident) => {
@@ -69,9 +59,9 @@ fn read<A: Access, T: Default>(base: usize, offset: u16) -> T {
 
 /// A `task_struct`.
 #[derive(Clone, Copy)]
-pub struct Task<A = Direct>(usize, PhantomData<A>);
+pub struct TaskStruct<A>(usize, PhantomData<A>);
 
-impl<A: Access> Task<A> {
+impl<A: Access> TaskStruct<A> {
     const DEAD: u32 = 0x80;
     const MIGRATING: u8 = 2;
     const LOWEST_NORMAL_PRIORITY: i32 = 100;
@@ -81,210 +71,209 @@ impl<A: Access> Task<A> {
         Self(address, PhantomData)
     }
 
-    /// 0 for the idle task.
-    #[inline(always)]
-    pub fn id(self) -> u32 {
-        field!(self.task_pid)
-    }
-
-    #[inline(always)]
-    pub fn name(self) -> [u8; 16] {
-        read::<Probed, _>(self.0, config!(layout.task_comm))
-    }
-
-    /// Its cgroup's queue on its CPU, whatever its scheduling class.
-    #[inline(always)]
-    pub fn queue(self) -> Queue<A> {
-        Queue(field!(self.task_cfs_rq), PhantomData)
-    }
-
-    /// When it began to wait on this CPU, or 0 if it is not waiting.
-    #[inline(always)]
-    pub fn queued_at(self) -> u64 {
-        field!(self.task_last_queued)
-    }
-
-    /// All that it waited before `queued_at`.
-    #[inline(always)]
-    pub fn run_delay(self) -> u64 {
-        field!(self.task_run_delay)
-    }
-
-    #[inline(always)]
-    pub fn last_ran_at(self) -> u64 {
-        field!(self.task_last_arrival)
-    }
-
-    #[inline(always)]
-    pub fn never_ran(self) -> bool {
-        let runs: u64 = field!(self.task_pcount);
-        runs == 0
-    }
-
-    #[inline(always)]
-    pub fn is_dead(self) -> bool {
-        let state: u32 = field!(self.task_state);
-        state == Self::DEAD
-    }
-
-    #[inline(always)]
-    pub fn is_running(self) -> bool {
-        let on_cpu: u8 = field!(self.task_on_cpu);
-        on_cpu != 0
-    }
-
-    #[inline(always)]
-    pub fn is_queued(self) -> bool {
-        self.on_rq() != 0
-    }
-
-    #[inline(always)]
-    pub fn is_between_queues(self) -> bool {
-        self.on_rq() == Self::MIGRATING
-    }
-
-    /// From 6.12, a sleeper can stay on its queue.
-    #[inline(always)]
-    pub fn sleeps_on_queue(self) -> bool {
-        let delayed: u8 = optional_field!(self.task_sched_delayed);
-        delayed != 0
-    }
-
-    /// No CFS quota stops a real-time or deadline thread.
-    #[inline(always)]
-    pub fn is_real_time(self) -> bool {
-        let priority: i32 = field!(self.task_prio);
-        priority < Self::LOWEST_NORMAL_PRIORITY
-    }
-
     #[inline(always)]
     fn on_rq(self) -> u8 {
         field!(self.task_on_rq)
     }
 }
 
+impl<A: Access> Task for TaskStruct<A> {
+    type Queue = CfsRq<A>;
+
+    #[inline(always)]
+    fn id(self) -> u32 {
+        field!(self.task_pid)
+    }
+
+    #[inline(always)]
+    fn name(self) -> [u8; 16] {
+        read::<Probed, _>(self.0, config!(layout.task_comm))
+    }
+
+    #[inline(always)]
+    fn queue(self) -> CfsRq<A> {
+        CfsRq(field!(self.task_cfs_rq), PhantomData)
+    }
+
+    #[inline(always)]
+    fn queued_at(self) -> u64 {
+        field!(self.task_last_queued)
+    }
+
+    #[inline(always)]
+    fn run_delay(self) -> u64 {
+        field!(self.task_run_delay)
+    }
+
+    #[inline(always)]
+    fn last_ran_at(self) -> u64 {
+        field!(self.task_last_arrival)
+    }
+
+    #[inline(always)]
+    fn runs(self) -> u64 {
+        field!(self.task_pcount)
+    }
+
+    #[inline(always)]
+    fn is_dead(self) -> bool {
+        let state: u32 = field!(self.task_state);
+        state == Self::DEAD
+    }
+
+    #[inline(always)]
+    fn is_running(self) -> bool {
+        let on_cpu: u8 = field!(self.task_on_cpu);
+        on_cpu != 0
+    }
+
+    #[inline(always)]
+    fn is_queued(self) -> bool {
+        self.on_rq() != 0
+    }
+
+    #[inline(always)]
+    fn is_between_queues(self) -> bool {
+        self.on_rq() == Self::MIGRATING
+    }
+
+    #[inline(always)]
+    fn sleeps_on_queue(self) -> bool {
+        let delayed: u8 = optional_field!(self.task_sched_delayed);
+        delayed != 0
+    }
+
+    #[inline(always)]
+    fn is_real_time(self) -> bool {
+        let priority: i32 = field!(self.task_prio);
+        priority < Self::LOWEST_NORMAL_PRIORITY
+    }
+}
+
 /// A `cfs_rq`: one cgroup's queue on one CPU.
 #[derive(Clone, Copy)]
-pub struct Queue<A = Direct>(usize, PhantomData<A>);
+pub struct CfsRq<A>(usize, PhantomData<A>);
 
-impl<A: Access> Queue<A> {
-    /// Whether the kernel times each queue's own episodes, as `cpu.stat.local` shows them.
+impl<A: Access> Queue for CfsRq<A> {
+    type Group = TaskGroup<A>;
+    type RunQueue = Rq<A>;
+
     #[inline(always)]
-    pub fn has_episode_clock() -> bool {
+    fn has_episode_clock(self) -> bool {
         config!(layout.cfs_rq_throttled_since) != MISSING
     }
 
     #[inline(always)]
-    pub fn address(self) -> u64 {
+    fn address(self) -> u64 {
         self.0 as u64
     }
 
     #[inline(always)]
-    pub fn run_queue(self) -> RunQueue<A> {
-        RunQueue::at(field!(self.cfs_rq_rq))
+    fn run_queue(self) -> Rq<A> {
+        Rq::at(field!(self.cfs_rq_rq))
     }
 
     #[inline(always)]
-    pub fn group(self) -> Group<A> {
-        Group::at(field!(self.cfs_rq_tg))
+    fn group(self) -> TaskGroup<A> {
+        TaskGroup::at(field!(self.cfs_rq_tg))
     }
 
     #[inline(always)]
-    pub fn is_empty(self) -> bool {
+    fn is_empty(self) -> bool {
         let queued: u32 = field!(self.cfs_rq_nr_queued);
         queued == 0
     }
 
-    /// How many of it and its ancestors are out of quota.
     #[inline(always)]
-    pub fn throttle_count(self) -> u32 {
+    fn throttle_count(self) -> u32 {
         optional_field!(self.cfs_rq_throttle_count)
     }
 
     #[inline(always)]
-    pub fn throttled_since(self) -> u64 {
+    fn throttled_since(self) -> u64 {
         optional_field!(self.cfs_rq_throttled_since)
     }
 
     #[inline(always)]
-    pub fn throttled_time(self) -> u64 {
+    fn throttled_time(self) -> u64 {
         optional_field!(self.cfs_rq_throttled_time)
     }
 
-    /// When its own quota last ran out.
     #[inline(always)]
-    pub fn exhausted_at(self) -> u64 {
+    fn exhausted_at(self) -> u64 {
         optional_field!(self.cfs_rq_throttled_clock)
     }
 }
 
 /// An `rq`: one CPU.
 #[derive(Clone, Copy)]
-pub struct RunQueue<A = Direct>(usize, PhantomData<A>);
+pub struct Rq<A>(usize, PhantomData<A>);
 
-impl<A: Access> RunQueue<A> {
+impl<A: Access> Rq<A> {
     #[inline(always)]
     pub fn at(address: usize) -> Self {
         Self(address, PhantomData)
     }
+}
 
+impl<A: Access> RunQueue for Rq<A> {
     #[inline(always)]
-    pub fn cpu(self) -> u32 {
+    fn cpu(self) -> u32 {
         field!(self.rq_cpu)
     }
 
     #[inline(always)]
-    pub fn clock(self) -> u64 {
+    fn clock(self) -> u64 {
         field!(self.rq_clock)
     }
 
     #[inline(always)]
-    pub fn task_clock(self) -> u64 {
+    fn task_clock(self) -> u64 {
         field!(self.rq_clock_task)
     }
 }
 
 /// A `task_group`: a cgroup as the CPU controller knows it, or an autogroup.
 #[derive(Clone, Copy)]
-pub struct Group<A = Direct>(usize, PhantomData<A>);
+pub struct TaskGroup<A>(usize, PhantomData<A>);
 
-impl<A: Access> Group<A> {
+impl<A: Access> TaskGroup<A> {
     const ROOT_CGROUP_ID: u64 = 1;
 
     #[inline(always)]
     pub fn at(address: usize) -> Self {
         Self(address, PhantomData)
     }
+}
 
-    /// The lowest number that was free when it was made; 0 for every autogroup.
+impl<A: Access> Group for TaskGroup<A> {
     #[inline(always)]
-    pub fn css_id(self) -> u32 {
+    fn css_id(self) -> u32 {
         field!(self.tg_css_id)
     }
 
-    /// Tells it from earlier groups with the same index.
     #[inline(always)]
-    pub fn serial(self) -> u32 {
+    fn serial(self) -> u32 {
         field!(self.tg_css_serial)
     }
 
     #[inline(always)]
-    pub fn has_children(self) -> bool {
+    fn has_children(self) -> bool {
         let list = config!(layout.tg_css_children);
         read::<A, usize>(self.0, list) != self.0.wrapping_add(list.into())
     }
 
-    /// The inode of its directory. An autogroup has none, and counts as the root.
     #[inline(always)]
-    pub fn cgroup_id(self) -> u64 {
+    fn cgroup_id(self) -> u64 {
         let node = read::<A, _>(field!(self.tg_css_cgroup), config!(layout.cgroup_kn));
         read::<A, u64>(node, config!(layout.kn_id)).max(Self::ROOT_CGROUP_ID)
     }
 }
 
-impl Group<Probed> {
+impl TaskGroup<Probed> {
+    /// Its queue on that CPU, or `None` if this kernel keeps it where Pipe does not look.
     #[inline(always)]
-    pub fn queue_on(self, run_queue: RunQueue<Probed>) -> Option<Queue<Probed>> {
+    pub fn queue_on(self, run_queue: Rq<Probed>) -> Option<CfsRq<Probed>> {
         let queues = |group: Self| read::<Probed, usize>(group.0, config!(layout.tg_cfs_rq));
         let address = if config!(layout.tg_cfs_rq_is_per_cpu) == 0 {
             read::<Probed, _>(
@@ -293,13 +282,13 @@ impl Group<Probed> {
             )
         } else {
             // The root group's queue is part of the run queue, which gives away this CPU's offset.
-            let root = Queue(
+            let root = CfsRq(
                 run_queue.0 + usize::from(config!(layout.rq_cfs)),
                 PhantomData,
             );
             queues(self).wrapping_add(root.0.wrapping_sub(queues(root.group())))
         };
-        let queue = Queue::<Probed>(address, PhantomData);
+        let queue = CfsRq::<Probed>(address, PhantomData);
         (queue.group().0 == self.0).then_some(queue)
     }
 }
