@@ -3,10 +3,12 @@
 use std::time::{Duration, SystemTime};
 
 use crate::engine::{Counters, Window};
+use crate::model::excerpt::lineage;
 use crate::model::histogram::Histogram;
 use crate::model::identity::{CgroupId, Description, Limit, Owner, Pod, PodName, Qos, Workload};
 use crate::model::node::{HookMode, Node};
 use crate::model::sample::{Activity, Loss, NodeCpu, SLICE, Sample};
+use crate::model::scheduling::{Group, Scheduling, Settings, Threads};
 use crate::model::snapshot::Snapshot;
 
 pub fn ms(milliseconds: u64) -> Duration {
@@ -131,9 +133,92 @@ impl Sample {
     pub fn lasting(self, seconds: usize) -> Vec<Self> {
         let again = Self {
             activity: self.activity.clone(),
+            interrupted: self.interrupted.clone(),
+            scheduling: self.scheduling.clone(),
             ..second()
         };
-        [vec![self], vec![again; seconds - 1]].concat()
+        let mut samples = [vec![self], vec![again; seconds - 1]].concat();
+        for (sample, so_far) in samples.iter_mut().zip(1..) {
+            for group in sample.scheduling.iter_mut().flat_map(|it| &mut it.groups) {
+                group.periods *= so_far;
+                group.throttled_periods *= so_far;
+            }
+        }
+        samples
+    }
+
+    /// Changes a cgroup's settings, which start out as a new cgroup's, like its ancestors'.
+    pub fn setting(mut self, path: &str, change: impl FnOnce(&mut Group)) -> Self {
+        let groups = &mut self.scheduled().groups;
+        for ancestor in lineage(path) {
+            if groups.iter().all(|group| group.path != ancestor) {
+                groups.push(Group {
+                    path: ancestor.to_owned(),
+                    settings: Settings {
+                        quota: None,
+                        period: SLICE,
+                        burst: Some(Duration::ZERO),
+                        weight: 100,
+                        idle: Some(false),
+                    },
+                    has_children: ancestor != path,
+                    periods: 10,
+                    throttled_periods: 0,
+                });
+            }
+        }
+        groups.sort_by(|a, b| a.path.cmp(&b.path));
+        groups
+            .iter_mut()
+            .find(|group| group.path == path)
+            .map(change);
+        self
+    }
+
+    /// A quota that runs out in this many of a second's ten periods.
+    pub fn quota(self, path: &str, cores: f64, throttled_periods: u64) -> Self {
+        self.setting(path, |group| {
+            group.settings.quota = Some(Duration::from_micros((cores * 1e5).round() as u64));
+            group.throttled_periods = throttled_periods;
+        })
+    }
+
+    pub fn threads(mut self, id: u64, threads: Threads) -> Self {
+        self.scheduled().threads.push((CgroupId(id), threads));
+        self
+    }
+
+    pub fn idle_cpu(mut self, cpu: usize) -> Self {
+        self.scheduled().idle[cpu].1 = ms(1000);
+        self
+    }
+
+    fn scheduled(&mut self) -> &mut Scheduling {
+        self.scheduling.get_or_insert_with(|| {
+            Box::new(Scheduling {
+                idle: (0..4).map(|cpu| (cpu, Duration::ZERO)).collect(),
+                ..Scheduling::default()
+            })
+        })
+    }
+}
+
+/// Threads that never sleep, on these CPUs.
+pub fn spinning(threads: u32, cpus: &[u16]) -> Threads {
+    Threads {
+        saturated: threads,
+        ..waking(threads, 0, cpus)
+    }
+}
+
+/// Threads that wake this often in a second, all together.
+pub fn waking(threads: u32, sleeps: u64, cpus: &[u16]) -> Threads {
+    Threads {
+        active: threads,
+        sleeps,
+        allowed: cpus.iter().copied().collect(),
+        process_id: 4242,
+        ..Threads::default()
     }
 }
 
@@ -161,6 +246,13 @@ impl Activity {
         self
     }
 
+    /// The same as [`Self::behind`], many times over.
+    pub fn often_behind(mut self, holder: u64, times: u32, each: Duration) -> Self {
+        (0..times).for_each(|_| self.waits.record(each));
+        self.waited.holders.push((CgroupId(holder), each * times));
+        self
+    }
+
     pub fn woken_in(mut self, milliseconds: u64) -> Self {
         self.waits.record(ms(milliseconds));
         self.waited.wakeup += ms(milliseconds);
@@ -168,9 +260,13 @@ impl Activity {
     }
 
     /// Frozen in each of ten periods.
-    pub fn frozen(mut self, milliseconds: u64, cpus: u32, threads: u32) -> Self {
-        let (each, all) = (ms(milliseconds), ms(milliseconds * 10));
-        let record = |into: &mut Histogram, n| (0..n * 10).for_each(|_| into.record(each));
+    pub fn frozen(self, milliseconds: u64, cpus: u32, threads: u32) -> Self {
+        self.frozen_in(10, milliseconds, cpus, threads)
+    }
+
+    pub fn frozen_in(mut self, periods: u32, milliseconds: u64, cpus: u32, threads: u32) -> Self {
+        let (each, all) = (ms(milliseconds), ms(milliseconds) * periods);
+        let record = |into: &mut Histogram, n| (0..n * periods).for_each(|_| into.record(each));
         record(&mut self.waits, threads);
         record(&mut self.episodes, cpus);
         self.waited.throttle += all * threads;

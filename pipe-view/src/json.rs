@@ -10,8 +10,10 @@ use pipe_core::model::report::{AdvisedLimit, Finding, Report, ReportedNode};
 use pipe_core::model::snapshot::{Distribution, Row};
 use serde::{Serialize, Serializer};
 
-use crate::advice;
+mod advice;
+
 use crate::text::seconds;
+use advice::{Action, Trial, WhatIf};
 
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let cgroup = |finding| Cgroup::new(finding, report);
@@ -19,6 +21,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         schema: 1,
         started_at: humantime::format_rfc3339_seconds(report.started_at).to_string(),
         duration_seconds: seconds(report.duration),
+        stall_budget_seconds: seconds(report.stall_budget),
         nodes: report.nodes.iter().map(Node::new).collect(),
         cgroups: report.findings.iter().map(cgroup).collect(),
     };
@@ -31,6 +34,7 @@ struct Document<'a> {
     schema: u32,
     started_at: String,
     duration_seconds: f64,
+    stall_budget_seconds: f64,
     nodes: Vec<Node<'a>>,
     cgroups: Vec<Cgroup<'a>>,
 }
@@ -40,16 +44,24 @@ struct Node<'a> {
     name: &'a str,
     kernel: &'a str,
     hooks: &'a str,
+    has_settings: bool,
     lost_events: u64,
     lost_events_by_reason: BTreeMap<&'a str, u64>,
 }
 
 impl<'a> Node<'a> {
-    fn new(ReportedNode { node, losses }: &'a ReportedNode) -> Self {
+    fn new(
+        ReportedNode {
+            node,
+            losses,
+            has_settings,
+        }: &'a ReportedNode,
+    ) -> Self {
         Self {
             name: &node.name,
             kernel: &node.kernel,
             hooks: node.hooks.name(),
+            has_settings: *has_settings,
             lost_events: losses.values().fold(0, |sum, &n| sum.saturating_add(n)),
             lost_events_by_reason: losses.iter().map(|(loss, &n)| (loss.reason(), n)).collect(),
         }
@@ -94,15 +106,19 @@ struct Cgroup<'a> {
     request_cores: Option<f64>,
     limit_cores: Option<f64>,
     limited_by: Option<&'a str>,
+    stall: Stall,
     wait: Wait,
     throttle: Throttle,
+    interrupted_seconds: Option<f64>,
     culprits: Vec<Culprit<'a>>,
     caused_wait_seconds: f64,
     verdict: &'a str,
     advice: String,
+    actions: Vec<Action<'a>>,
     advised_limit_cores: Option<f64>,
     advised_limit_above_cores: Option<f64>,
     what_if: Vec<WhatIf>,
+    trials: Vec<Trial<'a>>,
 }
 
 impl<'a> Cgroup<'a> {
@@ -123,13 +139,11 @@ impl<'a> Cgroup<'a> {
             names: Names::new(&culprit.container),
             seconds: seconds(culprit.held),
         });
-        let what_if = row.replay.predictions.iter().map(|prediction| WhatIf {
-            limit_cores: prediction.limit_cores,
-            throttled_period_ratio: prediction.throttled_period_ratio,
-            lower_bound: finding.advised_limit.understates(prediction.limit_cores),
-        });
+        let node = &report.nodes[finding.node].node;
+        let actions = crate::advice::actions(finding).iter();
+        let outlooks = || report.trials.iter().zip(&finding.outlooks);
         Self {
-            node: &report.nodes[finding.node].node.name,
+            node: &node.name,
             names: Names::new(container),
             workload: workload.map(|workload| &*workload.name),
             workload_type: workload.map(|workload| &*workload.kind),
@@ -142,17 +156,33 @@ impl<'a> Cgroup<'a> {
             request_cores: container.request_cores(),
             limit_cores: container.limit_cores(),
             limited_by: container.limit.as_ref().map(|limit| &*limit.set_on),
+            stall: Stall {
+                p99_seconds: seconds(row.stall.p99),
+                by_cause: row.stall.by_cause,
+                backlog: finding.has_backlog,
+            },
             wait: Wait::new(row),
             throttle: Throttle::new(row),
+            interrupted_seconds: row.interrupted.map(seconds),
             culprits: culprits.collect(),
             caused_wait_seconds: seconds(row.caused),
             verdict: finding.verdict.name(),
-            advice: advice::sentence(finding),
+            advice: crate::advice::sentence(finding),
+            actions: actions.map(|it| Action::new(it, finding, node)).collect(),
             advised_limit_cores,
             advised_limit_above_cores,
-            what_if: what_if.collect(),
+            what_if: outlooks().filter_map(WhatIf::new).collect(),
+            trials: outlooks().filter_map(Trial::new).collect(),
         }
     }
+}
+
+#[derive(Serialize)]
+struct Stall {
+    p99_seconds: f64,
+    #[serde(serialize_with = "by_cause")]
+    by_cause: ByCause,
+    backlog: bool,
 }
 
 #[derive(Serialize)]
@@ -224,11 +254,4 @@ struct Culprit<'a> {
     #[serde(flatten)]
     names: Names<'a>,
     seconds: f64,
-}
-
-#[derive(Serialize)]
-struct WhatIf {
-    limit_cores: f64,
-    throttled_period_ratio: f64,
-    lower_bound: bool,
 }

@@ -7,6 +7,7 @@ mod advice;
 pub mod cli;
 mod html;
 mod json;
+mod outlook;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -4,16 +4,20 @@ use std::io::{self, Write};
 
 use comfy_table::{ColumnConstraint, Table, Width, presets};
 use pipe_core::model::cause::{Cause, ratio};
-use pipe_core::model::report::{AdvisedLimit, Finding, Report, Verdict};
+use pipe_core::model::report::{AdvisedLimit, Finding, Report};
 
-use crate::advice;
 use crate::text::{columns, cores, duration, percent, printable, shorten};
+use crate::{advice, outlook};
+use pipe_core::model::node::Node;
+use pipe_core::model::trial::Outlook;
 
 const WIDTH: u16 = 100;
 const NAME_WIDTH: usize = 32;
 const CULPRITS_SHOWN: usize = 3;
-const LEGEND: &str =
-    "(RATIO is the share of runnable time spent waiting. CPU and LIMIT are in cores.)";
+const ACTIONS_SHOWN: usize = 3;
+const LEGEND: &str = "\
+(STALL is the p99 of the delay to a request that arrives at a random instant. RATIO is the share of
+runnable time spent waiting. P99 and MAX are of single waits. CPU and LIMIT are in cores.)";
 
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "{}\n", heading(report))?;
@@ -26,18 +30,22 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     }
     writeln!(out, "{}\n{LEGEND}", overview(report))?;
 
-    let is_harmed = |finding: &&Finding| matches!(finding.verdict, Verdict::Harmed(_));
+    let is_harmed = |finding: &&Finding| finding.verdict.is_harm();
     let harmed: Vec<_> = report.findings.iter().filter(is_harmed).collect();
     for finding in &harmed {
         let name = name(finding, report);
-        writeln!(out, "\n{name}\n{}", explanation(finding))?;
+        let node = &report.nodes[finding.node].node;
+        writeln!(out, "\n{name}\n{}", explanation(finding, node))?;
     }
     if harmed.is_empty() {
         let shown = "Nothing shown waited long enough for a CPU to be slowed by it";
         writeln!(out, "\n{shown}; look elsewhere.")?;
     }
-    if !report.findings[0].row.replay.predictions.is_empty() {
+    if !report.trials.is_empty() {
         writeln!(out, "\n{}", what_if(report))?;
+    }
+    if !harmed.is_empty() && report.nodes.iter().any(|node| !node.has_settings) {
+        writeln!(out, "\n{}", advice::WITHOUT_SETTINGS)?;
     }
     losses(report, out)
 }
@@ -74,15 +82,15 @@ fn short_name(finding: &Finding, report: &Report) -> String {
 }
 
 fn overview(report: &Report) -> String {
-    let header = "CONTAINER VERDICT WAITED RATIO P50 P99 MAX THROTTLED CPU LIMIT";
+    let header = "CONTAINER VERDICT STALL WAITED RATIO P99 MAX THROTTLED CPU LIMIT";
     let rows = report.findings.iter().map(|finding| {
         let row = &finding.row;
         vec![
             short_name(finding, report),
             finding.verdict.name().to_owned(),
+            duration(row.stall.p99),
             duration(row.usage.waited.total()),
             percent(row.usage.wait_ratio()),
-            duration(row.waits.p50),
             duration(row.waits.p99),
             duration(row.waits.max),
             duration(row.throttled_wall),
@@ -94,7 +102,7 @@ fn overview(report: &Report) -> String {
     columns([header].into_iter().chain(rows), 2)
 }
 
-fn explanation(finding: &Finding) -> String {
+fn explanation(finding: &Finding, node: &Node) -> String {
     let row = &finding.row;
     let waited = row.usage.waited;
     let mut causes = Cause::ALL.map(|cause| (waited.share(cause), cause.name().to_owned()));
@@ -104,17 +112,39 @@ fn explanation(finding: &Finding) -> String {
         (share, culprit.container.label())
     });
 
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING);
-    for (topic, text) in [
+    let topics = [
         ("causes", shares(causes)),
         ("culprits", shares(culprits)),
-        ("advice", advice::sentence(finding)),
-    ] {
-        if !text.is_empty() {
-            table.add_row([format!("  {topic:8}"), printable(&text)]);
-        }
+        ("why", advice::diagnosis(finding)),
+        (
+            "advice",
+            advice::lack_of_actions(finding).unwrap_or_default(),
+        ),
+    ];
+    let topics = topics.iter().filter(|(_, text)| !text.is_empty());
+    let mut lines: Vec<_> = topics.map(|(topic, text)| paragraph(topic, text)).collect();
+    for (at, action) in advice::actions(finding)
+        .iter()
+        .take(ACTIONS_SHOWN)
+        .enumerate()
+    {
+        let words = [
+            Some(advice::summary(action, finding)),
+            advice::expectation(action, finding),
+        ];
+        let words = words.into_iter().flatten().collect::<Vec<_>>().join(" ");
+        lines.push(paragraph(if at == 0 { "advice" } else { "or" }, &words));
+        // On one line however long, so that it can be pasted.
+        let command = advice::command(action, node).or_else(|| advice::as_writes(action, node));
+        lines.extend(command.map(|command| format!("{:14}{}", "", printable(&command))));
     }
+    lines.join("\n")
+}
+
+fn paragraph(topic: &str, text: &str) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    table.add_row([format!("  {topic:8}"), printable(text)]);
     table.set_constraints([
         ColumnConstraint::ContentWidth,
         ColumnConstraint::UpperBoundary(Width::Fixed(WIDTH - 12)),
@@ -133,35 +163,45 @@ fn shares(shares: impl IntoIterator<Item = (f64, String)>) -> String {
 }
 
 fn what_if(report: &Report) -> String {
-    let mut header = vec!["PERIODS THROTTLED AT A LIMIT OF".to_owned()];
-    let asked = &report.findings[0].row.replay.predictions;
-    header.extend(asked.iter().map(|asked| asked.limit_cores.to_string()));
+    let mut header = vec!["PERIODS THROTTLED, AND STALL, AT".to_owned()];
+    header.extend(report.trials.iter().map(|trial| printable(&trial.text)));
     header.push("ADVISED LIMIT".to_owned());
 
     let rows = report.findings.iter().map(|finding| {
         let mut cells = vec![short_name(finding, report)];
-        cells.extend(finding.row.replay.predictions.iter().map(|prediction| {
-            let ratio = prediction.throttled_period_ratio;
-            if finding.advised_limit.understates(prediction.limit_cores) {
-                format!("≥{:.0}%", (ratio * 100.0).floor())
-            } else {
-                percent(ratio)
-            }
-        }));
+        cells.extend(finding.outlooks.iter().map(outlook::cell));
         cells.push(match finding.advised_limit {
             AdvisedLimit::Unknown => "-".to_owned(),
             AdvisedLimit::Cores(limit) => cores(limit),
-            AdvisedLimit::Above(limit) => format!(">{}", cores(limit)),
+            AdvisedLimit::Above(limit) => match advice::limit_to_try(finding) {
+                Some(next) => format!("try {}", cores(next)),
+                None => format!(">{}", cores(limit)),
+            },
         });
         cells
     });
     let table = columns([header].into_iter().chain(rows), 1);
-    let is_bound = |finding: &Finding| matches!(finding.advised_limit, AdvisedLimit::Above(_));
-    if report.findings.iter().any(is_bound) {
-        table
-            + "\n≥ and > mark bounds: the present limit hid the demand. Profile under a higher one."
-    } else {
-        table
+    let is_bound = |outlook: &Outlook| {
+        matches!(
+            outlook,
+            Outlook::AtWorst(_)
+                | Outlook::Replayed {
+                    is_lower_bound: true,
+                    ..
+                }
+        )
+    };
+    match report
+        .findings
+        .iter()
+        .flat_map(|it| &it.outlooks)
+        .any(is_bound)
+    {
+        true => {
+            table
+                + "\nWhere the present limit hid the demand, the run cannot tell, and gives a bound."
+        }
+        false => table,
     }
 }
 

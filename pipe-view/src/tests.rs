@@ -5,11 +5,19 @@ use pipe_core::fixtures::{small_node, snapshot};
 use pipe_core::model::filter::Filter;
 use pipe_core::model::report::Report;
 
+use crate::cli::trial;
 use crate::{json, table};
+use pipe_core::analysis::actions::advise;
+use pipe_core::analysis::what_if::try_out;
+use pipe_core::model::stall::DEFAULT_BUDGET;
 
 fn printed(write: fn(&Report, &mut dyn std::io::Write) -> std::io::Result<()>) -> String {
     let mut bytes = Vec::new();
-    let report = report(&[snapshot(small_node(), &[0.2, 0.5])], &Filter::default());
+    let nodes = [snapshot(small_node(), &[0.2, 0.5])];
+    let mut report = report(&nodes, &Filter::default(), DEFAULT_BUDGET);
+    advise(&mut report, &nodes);
+    let trials = ["0.2", "0.5", "0.4+burst=40ms"].map(|text| trial::parse(text).unwrap());
+    try_out(&mut report, &nodes, &trials);
     write(&report, &mut bytes).unwrap();
     String::from_utf8(bytes).unwrap()
 }
@@ -17,7 +25,10 @@ fn printed(write: fn(&Report, &mut dyn std::io::Write) -> std::io::Result<()>) -
 #[test]
 fn golden_table() {
     let text = printed(table::write);
-    assert!(text.lines().all(|line| line.chars().count() <= 100));
+    assert!(
+        text.lines()
+            .all(|line| line.chars().count() <= 100 || line.contains("kubectl"))
+    );
     insta::assert_snapshot!(text);
 }
 

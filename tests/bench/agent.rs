@@ -96,7 +96,7 @@ fn measure(count: usize, scrapes: u32, targets: &mut Targets) -> Result<()> {
 
     // A native histogram is one series, here stood for by its count.
     let of_classic_only = |name: &str| name.ends_with("_bucket") || name.ends_with("_sum");
-    for (label, format, series_target) in [("classic", CLASSIC, 80.0), ("native", NATIVE, 25.0)] {
+    for (label, format, series_target) in [("classic", CLASSIC, 95.0), ("native", NATIVE, 25.0)] {
         let mut series = std::collections::HashMap::<_, usize>::new();
         for one in scrape
             .series

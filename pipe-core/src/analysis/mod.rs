@@ -1,6 +1,8 @@
 //! What the figures mean. These functions return data; `pipe-view` puts it into words.
 
-mod advice;
+pub mod actions;
+mod diagnosis;
+mod draft;
 pub mod report;
 pub mod verdict;
-mod what_if;
+pub mod what_if;

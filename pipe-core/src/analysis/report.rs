@@ -1,23 +1,30 @@
 //! Judges the snapshots of one or more nodes and ranks their rows together.
 
 use std::cmp::Reverse;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use super::{advice, verdict, what_if};
+use super::{diagnosis, verdict, what_if};
 use crate::model::filter::Filter;
 use crate::model::report::{Finding, Report, ReportedNode};
 use crate::model::snapshot::Snapshot;
 
-pub fn report(snapshots: &[Snapshot], filter: &Filter) -> Report {
+/// Quick, and without actions or trials: [`advise`](super::actions::advise) and
+/// [`try_out`](super::what_if::try_out) add those.
+pub fn report(snapshots: &[Snapshot], filter: &Filter, stall_budget: Duration) -> Report {
     let mut findings = Vec::new();
     for (node, snapshot) in snapshots.iter().enumerate() {
         let shown = (snapshot.rows.iter()).filter(|row| filter.matches(&row.container));
-        findings.extend(shown.map(|row| Finding {
-            node,
-            row: row.clone(),
-            verdict: verdict::verdict(row),
-            advice: advice::advice(row, snapshot),
-            advised_limit: what_if::advised_limit(row),
+        findings.extend(shown.map(|row| {
+            let verdict = verdict::verdict(row, snapshot, stall_budget);
+            Finding {
+                node,
+                row: row.clone(),
+                verdict,
+                has_backlog: verdict::has_backlog(row, snapshot, verdict),
+                advice: diagnosis::advice(row, snapshot, verdict, stall_budget),
+                advised_limit: what_if::advised_limit(row),
+                outlooks: Vec::new(),
+            }
         }));
     }
     findings.sort_by_key(|finding| Reverse(finding.row.usage.waited.total()));
@@ -30,11 +37,14 @@ pub fn report(snapshots: &[Snapshot], filter: &Filter) -> Report {
     let nodes = snapshots.iter().map(|snapshot| ReportedNode {
         node: snapshot.node.clone(),
         losses: snapshot.losses.clone(),
+        has_settings: snapshot.excerpt.cpus().is_some(),
     });
     Report {
         started_at,
         duration: ends.max().unwrap_or_default(),
         nodes: nodes.collect(),
         findings,
+        stall_budget,
+        trials: Vec::new(),
     }
 }

@@ -1,57 +1,73 @@
-//! Whether a container was harmed by waiting, and by what. docs/verdicts.md gives the reasons.
+//! Whether a container was harmed, and by what. docs/verdicts.md gives the reasons.
 
 use std::time::{Duration, SystemTime};
 
+use crate::model::cause::{Cause, ratio};
 use crate::model::report::Verdict;
-use crate::model::snapshot::{Culprit, Row, Usage};
+use crate::model::snapshot::{Culprit, Row, Snapshot, Usage};
+use crate::model::stall::Stall;
+use crate::scheduler::always_has_work;
 
 /// With less runnable time than this, one unlucky wait would decide.
 const ENOUGH_SEEN: Duration = Duration::from_millis(10);
-
-/// Waiting does harm once it reaches both a wait ratio and a share of the elapsed time.
-struct Threshold {
-    ratio: f64,
-    floor: f64,
-}
-
-const OVERALL: Threshold = Threshold {
-    ratio: 0.1,
-    floor: 0.01,
-};
-
+/// At this wait ratio, work that is bound by the CPU takes a ninth longer.
+const LOST_THROUGHPUT: f64 = 0.1;
 /// Higher, because the worst of many stretches is always worse than their average.
-const IN_A_SPIKE: Threshold = Threshold {
-    ratio: 0.25,
-    floor: 0.1,
-};
-
-impl Threshold {
-    fn is_reached(&self, usage: &Usage) -> bool {
-        let floor = usage.elapsed.mul_f64(self.floor).max(ENOUGH_SEEN);
-        usage.wait_ratio() >= self.ratio && usage.waited.total() >= floor
-    }
-}
+const LOST_IN_A_SPIKE: f64 = 0.25;
+/// A busy network service spends up to about a quarter of its time on its own packets.
+const INTERRUPTED: f64 = 1.0 / 3.0;
 
 /// The figures that a verdict of harm rests on.
 pub struct Harm {
+    pub cause: Cause,
     pub usage: Usage,
     pub top_culprit: Option<Culprit>,
     /// Set where the window as a whole looks healthy.
     pub spike_ended_at: Option<SystemTime>,
 }
 
-pub fn harm(row: &Row) -> Option<Harm> {
-    if OVERALL.is_reached(&row.usage) {
+pub fn verdict(row: &Row, node: &Snapshot, budget: Duration) -> Verdict {
+    let harm = harm(row, node, budget);
+    let interrupted = row
+        .interrupted
+        .filter(|_| interrupted_share(row) >= INTERRUPTED);
+    let is_busy = row.usage.cores() >= 0.25 && always_has_work(row, &row.usage, &node.excerpt);
+    match (harm, interrupted.filter(|_| is_busy)) {
+        (None, Some(_)) => Verdict::Interrupted,
+        (Some(_), Some(lost)) if lost > row.usage.waited.total() => Verdict::Interrupted,
+        (Some(harm), _) => Verdict::Harmed(harm.cause),
+        (None, None) if row.usage.runnable() < ENOUGH_SEEN => Verdict::Unknown,
+        (None, None) => Verdict::Healthy,
+    }
+}
+
+/// Of the time for which it held a CPU.
+pub fn interrupted_share(row: &Row) -> f64 {
+    ratio(row.interrupted.unwrap_or_default(), row.usage.cpu).min(1.0)
+}
+
+pub fn harm(row: &Row, node: &Snapshot, budget: Duration) -> Option<Harm> {
+    let cause = |usage: &Usage, stall: &Stall, lost: f64| {
+        let loses_throughput = usage.wait_ratio() >= lost
+            && usage.waited.total() >= ENOUGH_SEEN
+            && always_has_work(row, usage, &node.excerpt);
+        match stall.p99 > budget && has_long_waits(row, budget) {
+            true => Some(stall.main_cause),
+            false => loses_throughput.then(|| usage.waited.largest()),
+        }
+    };
+    if let Some(cause) = cause(&row.usage, &row.stall, LOST_THROUGHPUT) {
         return Some(Harm {
+            cause,
             usage: row.usage,
             top_culprit: row.culprits.first().cloned(),
             spike_ended_at: None,
         });
     }
-    let stretch = row.worst_stretch?;
-    let usage = stretch.usage;
     // The last stretch may be a moment long, and a moment is no spike.
-    let is_spike = IN_A_SPIKE.is_reached(&usage) && usage.waited.total() >= Duration::from_secs(1);
+    let stretch = row.worst_stretch.filter(|it| {
+        it.usage.wait_ratio() >= LOST_IN_A_SPIKE && it.usage.waited.total().as_secs() >= 1
+    })?;
     let as_culprit = |(id, held)| {
         let overall = row.culprits.iter().find(|culprit| culprit.id == id)?;
         let container = overall.container.clone();
@@ -61,17 +77,37 @@ pub fn harm(row: &Row) -> Option<Harm> {
             held,
         })
     };
-    is_spike.then(|| Harm {
-        usage,
+    Some(Harm {
+        cause: cause(&stretch.usage, &stretch.stall, LOST_IN_A_SPIKE)?,
+        usage: stretch.usage,
         top_culprit: stretch.top_culprit.and_then(as_culprit),
         spike_ended_at: Some(stretch.ended_at),
     })
 }
 
-pub fn verdict(row: &Row) -> Verdict {
-    match harm(row) {
-        Some(harm) => Verdict::Harmed(harm.usage.waited.largest()),
-        None if row.usage.runnable() < ENOUGH_SEEN => Verdict::Unknown,
-        None => Verdict::Healthy,
-    }
+/// A row that seldom wakes has a high p99 after a single unlucky wait, which proves nothing.
+fn has_long_waits(row: &Row, budget: Duration) -> bool {
+    let buckets = row
+        .waits
+        .buckets
+        .iter()
+        .map(|&(it, n)| (it.upper_bound(), n));
+    let long = buckets.filter(|&(length, _)| length > budget);
+    let (count, seconds) = long.fold((0u64, 0.0), |(count, seconds), (length, n)| {
+        (
+            count.saturating_add(n),
+            seconds + length.as_secs_f64() * n as f64,
+        )
+    });
+    let enough = (row.usage.elapsed / 100).max(ENOUGH_SEEN);
+    count >= 3 || seconds >= enough.as_secs_f64()
+}
+
+/// Whether work was piling up, so that a client may have waited through several stalls in a row.
+pub fn has_backlog(row: &Row, node: &Snapshot, verdict: Verdict) -> bool {
+    /// With this share of periods throttled, one freeze often follows another.
+    const OFTEN: f64 = 0.25;
+    verdict.is_harm()
+        && (row.throttled_period_ratio() >= OFTEN
+            || always_has_work(row, &row.usage, &node.excerpt))
 }

@@ -63,6 +63,10 @@ impl Counters {
             let blame = self.blame(delta);
             self.series(delta.id).add(delta, blame, sample.duration);
         }
+        for &(cgroup, time) in sample.interrupted.iter().flatten() {
+            self.series(self.directory.container_of(cgroup))
+                .add_interrupted(time);
+        }
         for (&id, series) in &mut self.series {
             let used = match deltas.binary_search_by_key(&id, |delta| delta.id) {
                 Ok(at) => &deltas[at].cpu_slices[..],

@@ -5,11 +5,13 @@
 
 mod counters;
 mod directory;
+mod excerpt;
 mod fold;
 mod quota;
 mod ranking;
 mod recent;
 mod series;
+mod stall;
 mod tally;
 mod timeline;
 mod window;

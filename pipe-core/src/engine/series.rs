@@ -5,12 +5,15 @@ use std::time::Duration;
 
 use super::fold::Delta;
 use super::ranking::{Blame, Ranking};
+use super::stall::meet;
 use crate::model::cause::{ByCause, Cause, ratio};
 use crate::model::container::Container;
 use crate::model::counts::Counts;
 use crate::model::histogram::{Bucket, Histogram};
-use crate::model::metrics::{CulpritName, Scale, Totals};
+use crate::model::metrics::{CulpritName, Totals};
 use crate::model::sample::SLICE;
+use crate::model::scale::Scale;
+use crate::model::stall::Delays;
 
 /// How long a pod's cgroup is held back while its name is awaited.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -44,6 +47,9 @@ impl Series {
             cpu: Duration::ZERO,
             waits: Counts::default(),
             waited: ByCause::default(),
+            arrivals: Duration::ZERO,
+            stalls: Delays::default(),
+            interrupted: Duration::ZERO,
             culprits: Vec::new(),
             other_culprits: Duration::ZERO,
             caused: Duration::ZERO,
@@ -100,12 +106,17 @@ impl Series {
         let totals = self.change();
         totals.cpu += delta.cpu;
         totals.waited += delta.waited;
+        totals.arrivals += meet(delta, elapsed, &mut totals.stalls);
         totals.other_culprits += delta.waited[Cause::Neighbor] - named + unranked;
         totals.throttled += delta.throttled;
         for cgroup in &delta.cgroups {
             coarsen(&cgroup.waits, &mut totals.waits);
             coarsen(&cgroup.episodes, &mut totals.episodes);
         }
+    }
+
+    pub fn add_interrupted(&mut self, time: Duration) {
+        self.change().interrupted += time;
     }
 
     /// Stands in for [`Self::add`] in a sample in which it neither ran nor waited.
@@ -153,6 +164,9 @@ impl Series {
         ours.cpu += theirs.cpu;
         ours.waits.merge(&theirs.waits);
         ours.waited += theirs.waited;
+        ours.arrivals += theirs.arrivals;
+        ours.stalls.merge(&theirs.stalls);
+        ours.interrupted += theirs.interrupted;
         ours.other_culprits += theirs.waited[Cause::Neighbor] - named + unranked;
         ours.caused += theirs.caused;
         ours.episodes.merge(&theirs.episodes);

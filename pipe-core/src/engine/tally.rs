@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::directory::Renamed;
 use super::fold::Delta;
 use super::quota::QuotaReplay;
+use super::stall::Arrivals;
 use crate::model::cause::{Cause, ratio};
 use crate::model::container::{Container, ContainerId};
 use crate::model::counts::Counts;
@@ -17,7 +18,11 @@ use crate::model::snapshot::{Culprit, Distribution, Row, Stretch, Usage};
 #[derive(Clone)]
 pub struct Tally {
     pub culprits: FxHashMap<ContainerId, Duration>,
+    pub interrupted: Duration,
     usage: Usage,
+    /// Without those of the stretch that is going on.
+    arrivals: Arrivals,
+    stretch_arrivals: Arrivals,
     stretch: Usage,
     stretch_culprits: FxHashMap<ContainerId, Duration>,
     worst_stretch: Option<Stretch>,
@@ -33,7 +38,10 @@ impl Tally {
     pub fn new(what_if: &[f64]) -> Self {
         Self {
             culprits: FxHashMap::default(),
+            interrupted: Duration::ZERO,
             usage: Usage::default(),
+            arrivals: Arrivals::default(),
+            stretch_arrivals: Arrivals::default(),
             stretch: Usage::default(),
             stretch_culprits: FxHashMap::default(),
             worst_stretch: None,
@@ -46,7 +54,8 @@ impl Tally {
         }
     }
 
-    pub fn add(&mut self, delta: &Delta) {
+    pub fn add(&mut self, delta: &Delta, elapsed: Duration) {
+        self.stretch_arrivals.add(delta, elapsed);
         for usage in [&mut self.usage, &mut self.stretch] {
             usage.cpu += delta.cpu;
             usage.waited += delta.waited;
@@ -85,10 +94,16 @@ impl Tally {
             ours.cpu += theirs.cpu;
             ours.waited += theirs.waited;
         }
-        if let Some(stretch) = other.worst_stretch {
-            self.keep_if_worst(stretch);
+        if other
+            .worst_stretch
+            .is_some_and(|it| self.would_be_worst(&it.usage))
+        {
+            self.worst_stretch = other.worst_stretch;
         }
         self.sustained_cores = self.sustained_cores.max(other.sustained_cores);
+        self.interrupted += other.interrupted;
+        self.arrivals.merge(&other.arrivals);
+        self.stretch_arrivals.merge(&other.stretch_arrivals);
         self.waits.merge(&other.waits);
         self.episodes.merge(&other.episodes);
         self.throttled += other.throttled;
@@ -131,6 +146,8 @@ impl Tally {
             id,
             container,
             usage: self.usage,
+            stall: self.arrivals.stall(self.longest_delay()),
+            interrupted: Some(self.interrupted),
             worst_stretch: self.worst_stretch,
             sustained_cores: self.sustained_cores.max(self.usage.cores()),
             waits: self.waits.distribution(),
@@ -144,19 +161,27 @@ impl Tally {
     }
 
     fn close_stretch(&mut self, ended_at: SystemTime) {
-        let stretch = Stretch {
-            ended_at,
-            usage: std::mem::take(&mut self.stretch),
-            top_culprit: (self.stretch_culprits.drain()).max_by_key(|&(id, held)| (held, id)),
-        };
-        self.keep_if_worst(stretch);
+        let usage = std::mem::take(&mut self.stretch);
+        let arrivals = std::mem::take(&mut self.stretch_arrivals);
+        let top_culprit = (self.stretch_culprits.drain()).max_by_key(|&(id, held)| (held, id));
+        self.arrivals.merge(&arrivals);
+        if self.would_be_worst(&usage) {
+            self.worst_stretch = Some(Stretch {
+                ended_at,
+                usage,
+                stall: arrivals.stall(self.longest_delay()),
+                top_culprit,
+            });
+        }
     }
 
-    fn keep_if_worst(&mut self, stretch: Stretch) {
+    fn would_be_worst(&self, stretch: &Usage) -> bool {
         let worst = self.worst_stretch.map(|worst| worst.usage.waited.total());
-        if stretch.usage.waited.total() > worst.unwrap_or_default() {
-            self.worst_stretch = Some(stretch);
-        }
+        stretch.waited.total() > worst.unwrap_or_default()
+    }
+
+    fn longest_delay(&self) -> Duration {
+        self.waits.max.max(self.episodes.max)
     }
 }
 

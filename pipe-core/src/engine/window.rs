@@ -7,13 +7,14 @@ use std::time::{Duration, SystemTime};
 use rustc_hash::FxHashMap;
 
 use super::directory::Directory;
+use super::excerpt::ExcerptKeeper;
 use super::fold::{all_slices, fold};
 use super::tally::Tally;
 use crate::model::container::ContainerId;
 use crate::model::identity::CgroupId;
 use crate::model::node::Node;
 use crate::model::sample::{Activity, LongWait, Loss, Sample};
-use crate::model::snapshot::{Culprit, Snapshot};
+use crate::model::snapshot::{Culprit, Row, Snapshot};
 
 /// A spike is judged over this long, so that a long calm window does not average it away.
 const STRETCH: Duration = Duration::from_secs(10);
@@ -29,6 +30,9 @@ pub struct Window {
     stretch: Duration,
     losses: BTreeMap<Loss, u64>,
     unfinished: Vec<Activity>,
+    excerpt: ExcerptKeeper,
+    /// False until a sample tells of interrupts, as those of an older agent do not.
+    knows_interrupts: bool,
 }
 
 impl Window {
@@ -45,6 +49,8 @@ impl Window {
             stretch: Duration::ZERO,
             losses: BTreeMap::new(),
             unfinished: Vec::new(),
+            excerpt: ExcerptKeeper::default(),
+            knows_interrupts: false,
         }
     }
 
@@ -62,7 +68,17 @@ impl Window {
         let deltas = fold(&sample.activity, &self.directory);
         for delta in &deltas {
             let new = || Tally::new(&self.what_if);
-            self.tallies.entry(delta.id).or_insert_with(new).add(delta);
+            self.tallies
+                .entry(delta.id)
+                .or_insert_with(new)
+                .add(delta, sample.duration);
+        }
+        self.excerpt.add(sample, &deltas, &self.directory);
+        self.knows_interrupts |= sample.interrupted.is_some();
+        for &(cgroup, time) in sample.interrupted.iter().flatten() {
+            if let Some(tally) = self.tallies.get_mut(&self.directory.container_of(cgroup)) {
+                tally.interrupted += time;
+            }
         }
         for &(cgroup, _) in &sample.described {
             let id = self.directory.container_of(cgroup);
@@ -95,7 +111,10 @@ impl Window {
             .collect();
         let new = || Tally::new(&self.what_if);
         for delta in fold(&self.unfinished, &self.directory) {
-            tallies.entry(delta.id).or_insert_with(new).add(&delta);
+            tallies
+                .entry(delta.id)
+                .or_insert_with(new)
+                .add(&delta, Duration::ZERO);
         }
 
         let mut caused = FxHashMap::<_, Duration>::default();
@@ -113,7 +132,11 @@ impl Window {
                 let culprits = self.ranked(&tally.culprits);
                 let container = self.directory.get(id).clone();
                 let caused = caused.get(&id).copied().unwrap_or_default();
-                tally.into_row(id, container, culprits, caused, self.ended_at)
+                let row = tally.into_row(id, container, culprits, caused, self.ended_at);
+                Row {
+                    interrupted: row.interrupted.filter(|_| self.knows_interrupts),
+                    ..row
+                }
             });
         Snapshot {
             node: self.node.clone(),
@@ -121,12 +144,14 @@ impl Window {
             duration: self.duration,
             losses: self.losses.clone(),
             rows: rows.collect(),
+            excerpt: self.excerpt.excerpt(),
         }
     }
 
     /// Nothing has been printed yet, so however late a name comes, it covers the whole window.
     fn follow_names(&mut self, sample: &Sample) {
         for renamed in self.directory.update(sample) {
+            self.excerpt.rename(renamed);
             let Some(tally) = self.tallies.remove(&renamed.from) else {
                 continue;
             };

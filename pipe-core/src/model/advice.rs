@@ -1,80 +1,107 @@
-//! What to change for one row. Limits, requests and use are in cores.
+//! Why one row was harmed, and what to do about it. Limits, requests and use are in cores.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use super::action::Action;
 use super::container::Container;
+use super::scheduling::Cpus;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Advice {
-    pub remedy: Remedy,
+    pub diagnosis: Diagnosis,
+    /// Set where it queued for its CPUs while others stood idle.
+    pub pinning: Option<Pinning>,
     /// Set where the harm was one spike in a run that looks healthy as a whole.
     pub spike_ended_at: Option<SystemTime>,
+    /// Best first. `None` until they are looked for, which takes time.
+    pub actions: Option<Vec<Action>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Remedy {
-    /// It hardly ran.
-    ProfileLonger,
-    /// It was not harmed.
-    LookElsewhere,
+pub enum Diagnosis {
+    HardlyRan,
+    Unharmed,
     /// The row is `other`, a sum of cgroups that were not told apart.
-    RaiseMaxCgroups,
+    Unidentified,
     /// The row is the root cgroup, whose threads have nothing in common.
-    SeparateTheLoad,
-    LoosenLimit {
-        longest_freeze: Duration,
-        /// `None` where no limit is in force on it any more.
-        raise: Option<RaiseLimit>,
-        fewer_threads: Option<FewerThreads>,
+    CrowdedRoot,
+    Frozen {
+        longest: Duration,
+        /// `None` where no quota over it is known.
+        by: Option<SpentQuota>,
+    },
+    /// The limit that froze it was changed during the run.
+    FrozenUntilChange {
+        longest: Duration,
+        former_cores: f64,
+        changed_at: SystemTime,
+        /// False where the run ended too soon to tell.
+        is_fixed: bool,
     },
     /// Its own threads queued behind one another.
-    SpreadThreads { threads_per_cpu: f64 },
+    Crowded {
+        threads_per_cpu: f64,
+    },
     /// Neighbors held its CPUs.
-    ClaimMoreCpu {
-        culprit: Option<MainCulprit>,
-        raise: RaiseShare,
+    HeldUp {
+        by: Option<MainCulprit>,
     },
     /// It waited for idle CPUs to wake up.
-    CheckIdleStates,
+    SlowWakeUps,
+    /// Interrupts or the hypervisor took this share of the time for which it held a CPU.
+    Interrupted {
+        share: f64,
+    },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum RaiseLimit {
-    To(f64),
-    /// The limit hid the demand, which may be this high.
-    AsHighAs(f64),
-    /// The limit hid the demand, and nothing hints at its size.
-    ByUnknownAmount,
+impl Diagnosis {
+    /// Whether a change to a setting might help, and is still needed.
+    pub fn may_have_actions(&self) -> bool {
+        use Diagnosis::*;
+        matches!(
+            self,
+            Frozen { .. } | Crowded { .. } | HeldUp { .. } | Interrupted { .. }
+        )
+    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct FewerThreads {
-    pub present: f64,
-    pub advised: f64,
+/// The quota that ran out, which need not be the tightest.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SpentQuota {
+    pub cgroup: String,
+    pub cores: f64,
+    /// Another row that used most of it, and its share.
+    pub spender: Option<(Arc<Container>, f64)>,
 }
 
 /// The neighbor that caused the most waiting.
 #[derive(Clone, Debug, PartialEq)]
 pub struct MainCulprit {
     pub container: Arc<Container>,
-    /// Of the victim's waiting for neighbors, from 0 to 1.
+    /// Of all the victim's waiting, from 0 to 1.
     pub share: f64,
     pub conduct: Conduct,
 }
 
-/// How a culprit's use compares with its request.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Conduct {
-    WithinRequest { request: f64 },
-    OverRequest { request: f64, used: f64 },
+    WithinRequest {
+        request: f64,
+    },
+    OverRequest {
+        request: f64,
+        used: f64,
+    },
     NoRequest,
+    /// Weights and quotas do not hold it back.
+    RealTime,
 }
 
-/// How a victim gets a larger share of contended CPUs.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum RaiseShare {
-    Weight,
-    Request(f64),
-    RequestAndLimit(f64),
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pinning {
+    pub allowed: Cpus,
+    pub free: Cpus,
+    /// The cgroup whose cpuset holds it there. `None` where its threads' affinity does.
+    pub cpuset: Option<String>,
 }

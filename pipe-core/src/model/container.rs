@@ -44,6 +44,11 @@ impl Container {
         self.cgroup == Self::OTHER
     }
 
+    /// False for the root cgroup and for `other`, which hold threads with nothing in common.
+    pub fn is_one_load(&self) -> bool {
+        !self.is_other() && self.cgroup != "/"
+    }
+
     pub fn pod(&self) -> Option<&Pod> {
         match &self.owner {
             Owner::Pod(pod) => Some(pod),

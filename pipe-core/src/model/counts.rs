@@ -29,6 +29,11 @@ impl Counts {
             .filter(|&(_, count)| count > 0)
     }
 
+    pub fn get(&self, index: i32) -> u64 {
+        let count = self.counts.get((index - self.first) as usize);
+        count.copied().unwrap_or(0)
+    }
+
     pub fn total(&self) -> u64 {
         self.counts.iter().sum()
     }

@@ -1,9 +1,11 @@
 //! Plain data, with no I/O.
 
+pub mod action;
 pub mod advice;
 pub mod cause;
 pub mod container;
 pub mod counts;
+pub mod excerpt;
 pub mod filter;
 pub mod focus;
 pub mod histogram;
@@ -15,5 +17,9 @@ mod owner;
 pub mod quantity;
 pub mod report;
 pub mod sample;
+pub mod scale;
 pub mod scheduling;
 pub mod snapshot;
+pub mod stall;
+pub mod trial;
+pub mod weight;

@@ -8,6 +8,7 @@ use super::cause::Cause;
 use super::node::Node;
 use super::sample::Loss;
 use super::snapshot::Row;
+use super::trial::{Outlook, Trial};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Report {
@@ -17,12 +18,16 @@ pub struct Report {
     pub nodes: Vec<ReportedNode>,
     /// Longest total wait first.
     pub findings: Vec<Finding>,
+    pub stall_budget: Duration,
+    pub trials: Vec<Trial>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ReportedNode {
     pub node: Node,
     pub losses: BTreeMap<Loss, u64>,
+    /// False where weights, bursts, policies and allowed CPUs were not recorded.
+    pub has_settings: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -31,8 +36,12 @@ pub struct Finding {
     pub node: usize,
     pub row: Row,
     pub verdict: Verdict,
+    /// Work piled up, so clients may have waited for longer than any stall.
+    pub has_backlog: bool,
     pub advice: Advice,
     pub advised_limit: AdvisedLimit,
+    /// One for each of [`Report::trials`].
+    pub outlooks: Vec<Outlook>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +51,8 @@ pub enum Verdict {
     Unknown,
     /// By the cause that did the most harm.
     Harmed(Cause),
+    /// Interrupts or the hypervisor took the CPUs that it held.
+    Interrupted,
 }
 
 impl Verdict {
@@ -50,7 +61,12 @@ impl Verdict {
             Self::Healthy => "healthy",
             Self::Unknown => "unknown",
             Self::Harmed(cause) => cause.name(),
+            Self::Interrupted => "interrupts",
         }
+    }
+
+    pub fn is_harm(self) -> bool {
+        matches!(self, Self::Harmed(_) | Self::Interrupted)
     }
 }
 

@@ -6,9 +6,13 @@ use std::time::{Duration, SystemTime};
 
 use super::cause::{ByCause, ratio};
 use super::container::{Container, ContainerId};
+use super::excerpt::{Excerpt, RowSecond, is_within, lineage};
 use super::histogram::Bucket;
+use super::identity::Owner;
 use super::node::Node;
 use super::sample::Loss;
+use super::scheduling::{Cpus, Threads};
+use super::stall::Stall;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Snapshot {
@@ -18,12 +22,55 @@ pub struct Snapshot {
     pub losses: BTreeMap<Loss, u64>,
     /// Every container that ran, waited or was waited for, in rising order of id.
     pub rows: Vec<Row>,
+    pub excerpt: Arc<Excerpt>,
 }
 
 impl Snapshot {
     pub fn row(&self, id: ContainerId) -> Option<&Row> {
         let at = self.rows.binary_search_by_key(&id, |row| row.id).ok()?;
         Some(&self.rows[at])
+    }
+
+    pub fn threads_of(&self, row: &Row) -> Option<&Threads> {
+        self.excerpt.rows.get(&row.id)?.threads.as_ref()
+    }
+
+    pub fn cpus(&self) -> Cpus {
+        let count = self.node.cpus.clamp(1, 8192) as u16;
+        self.excerpt.cpus().unwrap_or_else(|| (0..count).collect())
+    }
+
+    /// The CPUs that a row may run on: all of them, unless its threads tell otherwise.
+    pub fn cpus_of(&self, row: &Row) -> Cpus {
+        let online = self.cpus();
+        let allowed = self.threads_of(row).map(|it| &it.allowed & &online);
+        allowed.filter(|it| !it.is_empty()).unwrap_or(online)
+    }
+
+    /// A row's own cgroup or, if a quota ran out on a cgroup nested in its container, that one.
+    pub fn cgroup_that_runs<'a>(&'a self, row: &'a Row) -> &'a str {
+        let own = &row.container.cgroup;
+        if row.container.owner == Owner::Host {
+            return own;
+        }
+        let mut nested = (self.excerpt.groups.range(format!("{own}/")..))
+            .take_while(|(path, _)| is_within(path, own));
+        let ran_out = nested.find(|(_, group)| group.throttled_period_ratio() > Some(0.0));
+        ran_out.map_or(own, |(path, _)| path)
+    }
+
+    /// A row's kept seconds, since the last change to its settings or to its ancestors'.
+    pub fn seconds_under_present_settings(&self, row: &Row) -> &[RowSecond] {
+        let Some(kept) = self.excerpt.rows.get(&row.id) else {
+            return &[];
+        };
+        let groups = lineage(&row.container.cgroup).filter_map(|it| self.excerpt.groups.get(it));
+        let since = groups
+            .map(|group| group.since)
+            .max()
+            .filter(|&since| since > 0);
+        let since = since.or(kept.limit_change.as_ref().map(|change| change.since));
+        &kept.seconds[kept.seconds.partition_point(|it| Some(it.number) < since)..]
     }
 }
 
@@ -35,6 +82,9 @@ pub struct Row {
     pub container: Arc<Container>,
     /// Over the part of the window in which it existed.
     pub usage: Usage,
+    pub stall: Stall,
+    /// Time for which it held a CPU that interrupts or the hypervisor had. `None` if not recorded.
+    pub interrupted: Option<Duration>,
     /// The ten seconds in which it waited longest.
     pub worst_stretch: Option<Stretch>,
     /// Its CPU use over its busiest ten seconds, and at least its average.
@@ -51,10 +101,21 @@ pub struct Row {
     pub replay: Replay,
 }
 
+impl Row {
+    /// An estimate of `cpu.stat`'s `nr_throttled ÷ nr_periods`, for the default period.
+    pub fn throttled_period_ratio(&self) -> f64 {
+        // A throttled period makes one episode on each CPU that was stopped.
+        let cpus_at_once = ratio(self.throttled, self.throttled_wall).max(1.0);
+        let periods = self.episodes.count as f64 / cpus_at_once;
+        (periods / self.replay.periods.max(1) as f64).min(1.0)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stretch {
     pub ended_at: SystemTime,
     pub usage: Usage,
+    pub stall: Stall,
     /// The neighbor most to blame within it, and for how long.
     pub top_culprit: Option<(ContainerId, Duration)>,
 }

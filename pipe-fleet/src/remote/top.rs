@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use pipe_core::model::filter::Filter;
 use pipe_core::recording::Message;
+use pipe_view::cli::budget::BudgetFlag;
 use pipe_view::cli::stop::Stop;
 use pipe_view::tui::Top;
 
@@ -22,13 +23,17 @@ const LOOK_BACK: Duration = Duration::from_secs(160);
 pub struct Args {
     #[command(flatten)]
     target: TargetArgs,
+
+    #[command(flatten)]
+    budget: BudgetFlag,
 }
 
 pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
-    let mut top = Top::new(Filter {
+    let filter = Filter {
         namespace: connection.namespace.clone(),
         ..Filter::default()
-    })?;
+    };
+    let mut top = Top::new(filter, args.budget.into())?;
     let (focus, mut remote) = args
         .target
         .open(connection, Span::Follow(LOOK_BACK))

@@ -1,133 +1,67 @@
-//! A row's advice in words.
+//! A row's advice in words, and as writes and commands.
+//!
+//! All of it quotes names, so it is not yet safe for a terminal or a page.
 
+mod command;
+mod diagnosis;
+mod summary;
 #[cfg(test)]
 mod tests;
+mod writes;
 
-use pipe_core::model::advice::{
-    Conduct, FewerThreads, MainCulprit, RaiseLimit, RaiseShare, Remedy,
-};
-use pipe_core::model::container::Container;
+use pipe_core::analysis::actions::MAX_ADVISED;
+use pipe_core::model::action::{Action, Change};
 use pipe_core::model::report::Finding;
+use pipe_core::model::scheduling::Cpus;
 
-use crate::text::{cores, duration, percent};
+pub use command::{as_writes, command};
+pub use diagnosis::diagnosis;
+pub use summary::{expectation, summary};
+pub use writes::{Write, writes};
 
-/// One sentence. It quotes names, so it is not yet safe for a terminal or a page.
+use crate::text::cores;
+
+pub const WITHOUT_SETTINGS: &str = "\
+These samples have no weights, bursts, policies or allowed CPUs: the file predates them, or is a
+look-back. So the advice knows only limits and requests, and a parent's limit may be in its way.";
+
+/// What is wrong, and the first action.
 pub fn sentence(finding: &Finding) -> String {
-    let words = words(&finding.advice.remedy, &finding.row.container);
-    match finding.advice.spike_ended_at {
-        None => format!("{words}."),
-        Some(end) => {
-            let end = humantime::format_rfc3339_seconds(end);
-            format!("{words} (in a spike, at its worst just before {end}).")
-        }
-    }
-}
-
-fn words(remedy: &Remedy, container: &Container) -> String {
-    match remedy {
-        Remedy::ProfileLonger => "It hardly ran; profile for longer, or while it has work".into(),
-        Remedy::LookElsewhere => {
-            "It waited too little for a CPU to be slowed by it; look elsewhere".into()
-        }
-        Remedy::RaiseMaxCgroups => "These cgroups were past the limit on their number or gone \
-            before they could be identified; raise --max-cgroups if the node has more than that"
-            .into(),
-        Remedy::SeparateTheLoad => "Kernel threads and processes in no other cgroup queued behind \
-            one another; put a load in a cgroup of its own to see it apart"
-            .into(),
-        Remedy::LoosenLimit {
-            longest_freeze,
-            raise,
-            fewer_threads,
-        } => format!(
-            "{} froze it for up to {} at a time; {}{}",
-            limit_of(container),
-            duration(*longest_freeze),
-            fewer_threads.map(about_threads).unwrap_or_default(),
-            raise_limit(*raise),
-        ),
-        Remedy::SpreadThreads { threads_per_cpu } => {
-            let crowd = match *threads_per_cpu {
-                1.05.. => format!(", {threads_per_cpu:.1} to a CPU"),
-                _ => String::new(),
-            };
-            format!(
-                "Its own threads queued behind one another{crowd}; run fewer threads, or let it \
-                 use more CPUs"
-            )
-        }
-        Remedy::ClaimMoreCpu { culprit, raise } => match culprit {
-            Some(culprit) => about_culprit(culprit, &raise_share(*raise)),
-            None => format!("Neighbors held its CPUs; {}", raise_share(*raise)),
-        },
-        Remedy::CheckIdleStates => "It waited for idle CPUs to wake up; check the node for deep \
-            idle states and, in a virtual machine, for steal time"
-            .into(),
-    }
-}
-
-fn limit_of(container: &Container) -> String {
-    let Some(limit) = &container.limit else {
-        return "A limit that is now gone, or set on a cgroup inside it,".to_owned();
+    let next = match actions(finding).first() {
+        Some(action) => Some(summary(action, finding)),
+        None => lack_of_actions(finding),
     };
-    let size = in_cores(limit.cores());
-    match limit.set_on == container.cgroup {
-        true => format!("Its limit of {size}"),
-        false => format!("The limit of {size} on {}", limit.set_on),
-    }
+    let parts = [Some(diagnosis(finding)), next].into_iter().flatten();
+    parts.collect::<Vec<_>>().join(" ")
 }
 
-fn about_threads(FewerThreads { present, advised }: FewerThreads) -> String {
-    format!(
-        "fewer threads ({advised} instead of about {present}) would shorten the freezes, but only \
-         more CPU adds throughput, so "
-    )
+pub fn actions(finding: &Finding) -> &[Action] {
+    finding.advice.actions.as_deref().unwrap_or_default()
 }
 
-fn raise_limit(raise: Option<RaiseLimit>) -> String {
-    match raise {
-        None => "raise or remove that limit if it is still there".into(),
-        Some(RaiseLimit::To(enough)) => format!("raise the limit to {}", in_cores(enough)),
-        Some(RaiseLimit::AsHighAs(demand)) => format!(
-            "raise the limit: it hid the demand, which may be as high as {}",
-            in_cores(demand)
+/// The limit that its best action gives the row's own cgroup, in cores.
+pub fn limit_to_try(finding: &Finding) -> Option<f64> {
+    let edits = actions(finding).iter().flat_map(|action| &action.edits);
+    let mut own = edits.filter(|edit| edit.cgroup == finding.row.container.cgroup);
+    own.find_map(|edit| match edit.change {
+        Change::Limit { quota, period, .. } => Some(quota.div_duration_f64(period)),
+        _ => None,
+    })
+}
+
+/// Why a row that could have actions has none.
+pub fn lack_of_actions(finding: &Finding) -> Option<String> {
+    match finding.advice.actions.as_deref() {
+        None => Some(format!(
+            "Only the {MAX_ADVISED} rows that waited longest get actions; choose this one with \
+             --pod or --cgroup."
+        )),
+        Some([]) if finding.advice.diagnosis.may_have_actions() => Some(
+            "Pipe found no setting that would help it without costing a row that is worse off."
+                .to_owned(),
         ),
-        Some(RaiseLimit::ByUnknownAmount) => {
-            "raise or remove the limit, which hid the demand".into()
-        }
+        Some(_) => None,
     }
-}
-
-fn about_culprit(culprit: &MainCulprit, raise: &str) -> String {
-    let name = match culprit.container.cgroup.as_str() {
-        "/" => "The root cgroup (kernel threads and processes in no other)".to_owned(),
-        Container::OTHER => "Unidentified cgroups".to_owned(),
-        _ => culprit.container.label(),
-    };
-    let share = percent(culprit.share);
-    let blame = format!("{name} caused {share} of its waiting for neighbors");
-    match culprit.conduct {
-        Conduct::WithinRequest { request } => format!(
-            "{blame} but stayed within its own request of {}, so it is not at fault; {raise}",
-            in_cores(request)
-        ),
-        Conduct::OverRequest { request, used } => format!(
-            "{blame}, using {} on a request of {}; make that request match its use, or limit or \
-             move it",
-            in_cores(used),
-            cores(request)
-        ),
-        Conduct::NoRequest => format!("{blame}; limit or move that load, or {raise}"),
-    }
-}
-
-fn raise_share(raise: RaiseShare) -> String {
-    let (what, to) = match raise {
-        RaiseShare::Weight => return "raise this cgroup's CPU weight".to_owned(),
-        RaiseShare::Request(to) => ("request", to),
-        RaiseShare::RequestAndLimit(to) => ("request and limit", to),
-    };
-    format!("raise this container's {what} to {}", in_cores(to))
 }
 
 fn in_cores(amount: f64) -> String {
@@ -135,4 +69,20 @@ fn in_cores(amount: f64) -> String {
         "1" => "1 core".to_owned(),
         amount => format!("{amount} cores"),
     }
+}
+
+/// As the kernel writes them: `0-3,8`.
+fn cpu_list(cpus: &Cpus) -> String {
+    let cpus: Vec<_> = cpus.iter().collect();
+    let ranges = cpus.chunk_by(|&a, &b| b - a == 1).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    ranges.collect::<Vec<_>>().join(",")
+}
+
+/// `CPU 1`, `CPUs 0-3`.
+fn named_cpus(cpus: &Cpus) -> String {
+    let noun = if cpus.len() == 1 { "CPU" } else { "CPUs" };
+    format!("{noun} {}", cpu_list(cpus))
 }

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use pipe_core::analysis::actions::advise;
 use pipe_core::analysis::report::report;
+use pipe_core::analysis::what_if::try_out;
 use pipe_core::engine::{Past, Timeline, Window};
 use pipe_core::model::focus::Selection;
 use pipe_core::model::sample::Sample;
+use pipe_core::model::trial::Trial;
 use pipe_core::recording::{Message, NodeIndex};
 
 use super::view::{Format, View};
@@ -36,7 +39,8 @@ impl<'a> Digest<'a> {
     pub fn take(&mut self, message: &Message) {
         match message {
             Message::Node(index, node) => {
-                let window = Window::new(node.clone(), &self.view.what_if);
+                let limits = self.view.what_if.iter().filter_map(Trial::plain_limit);
+                let window = Window::new(node.clone(), &limits.collect::<Vec<_>>());
                 (self.nodes).insert(*index, (window, Timeline::new(Past::Merged)));
             }
             Message::Sample(index, sample) => self.add(*index, sample),
@@ -77,8 +81,10 @@ impl<'a> Digest<'a> {
         nodes.sort_by(|a, b| a.0.node.name.cmp(&b.0.node.name));
         let (snapshots, timelines): (Vec<_>, Vec<_>) = nodes.into_iter().unzip();
 
-        let mut report = report(&snapshots, &self.selection.filter);
+        let mut report = report(&snapshots, &self.selection.filter, self.view.budget.into());
         (report.findings).retain(|finding| self.selection.matches(&finding.row.container));
+        advise(&mut report, &snapshots);
+        try_out(&mut report, &snapshots, &self.view.what_if);
         self.view.write_with(|out| match self.view.output {
             Format::Table => table::write(&report, out),
             Format::Json => json::write(&report, out),

@@ -1,5 +1,6 @@
 //! The parts of the command line that `pipe-agent` and `kubectl pipe` share.
 
+pub mod budget;
 pub mod completions;
 pub mod digest;
 pub mod filter;
@@ -9,4 +10,5 @@ mod replay;
 pub mod report;
 pub mod run;
 pub mod stop;
+pub(crate) mod trial;
 pub mod view;

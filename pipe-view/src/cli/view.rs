@@ -5,8 +5,9 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::Context;
-use pipe_core::model::quantity;
+use pipe_core::model::trial::Trial;
 
+use super::budget::BudgetFlag;
 use super::filter::FilterFlags;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -22,10 +23,16 @@ pub struct View {
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     pub output_file: Option<PathBuf>,
 
-    /// Predict how often each of these CPU limits would throttle, e.g. 0.5,1,1500m
-    #[arg(long, value_name = "CORES,...", value_delimiter = ',', value_parser = parse_cores)]
+    /// Predict what other settings would do, e.g. 0.5,1500m,0.4+burst=40ms,request=0.5
+    ///
+    /// Commas separate trials, and + joins changes into one. A change is a CPU limit in cores, or
+    /// one of request=CORES, burst=TIME, period=TIME and threads=COUNT.
+    #[arg(long, value_name = "TRIAL,...", value_delimiter = ',', value_parser = super::trial::parse)]
     #[arg(help_heading = "Output")]
-    pub what_if: Vec<f64>,
+    pub what_if: Vec<Trial>,
+
+    #[command(flatten)]
+    pub budget: BudgetFlag,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -74,12 +81,4 @@ fn buffered(
     let mut out = BufWriter::new(out);
     write(&mut out)?;
     out.flush()
-}
-
-/// Cores as Kubernetes spells them: `0.5` or `500m`.
-fn parse_cores(text: &str) -> Result<f64, &'static str> {
-    quantity::millicores(text.trim())
-        .map(|millicores| millicores as f64 / 1000.0)
-        .filter(|cores| (0.01..=10_000.0).contains(cores))
-        .ok_or("expected cores from 0.01 to 10000, such as 0.5 or 500m")
 }

@@ -12,6 +12,7 @@ use pipe_core::engine::Timeline;
 use pipe_core::model::cause::Cause;
 use pipe_core::model::report::{Finding, Report, Verdict};
 
+use crate::advice;
 use crate::text::{cores, duration, percent, printable};
 use charts::Charts;
 
@@ -46,7 +47,7 @@ pub fn write(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let mut findings: Vec<_> = report.findings.iter().collect();
-    findings.sort_by_key(|finding| !is_harmed(finding));
+    findings.sort_by_key(|finding| !finding.verdict.is_harm());
     let title = match (title, &report.nodes[..]) {
         (Some(title), _) => title.to_owned(),
         (None, [only]) => format!("node {}", only.node.name),
@@ -59,11 +60,23 @@ pub fn write(
         of_totals
             .map(move |(loss, n)| format!("not counted in full on {name}: {n} {}", loss.reason()))
     });
+    let lacks_settings =
+        |it: &&Finding| it.verdict.is_harm() && !report.nodes[it.node].has_settings;
+    let without_settings = findings
+        .iter()
+        .any(lacks_settings)
+        .then(|| advice::WITHOUT_SETTINGS.replace('\n', " "));
     let lines = |note: String| note.lines().map(printable).collect::<Vec<_>>().join("\n");
     let page = Page {
         report,
         title: printable(&title),
-        notes: notes.iter().cloned().chain(losses).map(lines).collect(),
+        notes: notes
+            .iter()
+            .cloned()
+            .chain(losses)
+            .chain(without_settings)
+            .map(lines)
+            .collect(),
         rows: (findings.iter())
             .map(|finding| Row {
                 finding,
@@ -71,16 +84,12 @@ pub fn write(
                 node: printable(&report.nodes[finding.node].node.name),
             })
             .collect(),
-        harmed: findings.iter().filter(|f| is_harmed(f)).count(),
+        harmed: findings.iter().filter(|f| f.verdict.is_harm()).count(),
         charts: Charts::new(report, &findings, timelines),
         style: include_str!("page.css"),
         script: [include_str!("charts.js"), include_str!("page.js")].concat(),
     };
     page.write_into(out)
-}
-
-fn is_harmed(finding: &Finding) -> bool {
-    matches!(finding.verdict, Verdict::Harmed(_))
 }
 
 impl Page<'_> {
@@ -103,6 +112,23 @@ impl Page<'_> {
         time.replace('T', " ").replace('Z', " UTC")
     }
 
+    /// The first action's expected result, and its command.
+    fn first_action(&self, row: &Row) -> Vec<(&'static str, String)> {
+        let node = &self.report.nodes[row.finding.node].node;
+        let Some(action) = advice::actions(row.finding).first() else {
+            return Vec::new();
+        };
+        let command = advice::command(action, node).or_else(|| advice::as_writes(action, node));
+        let parts = [
+            ("expected", advice::expectation(action, row.finding)),
+            ("command", command),
+        ];
+        let parts = parts.into_iter();
+        parts
+            .filter_map(|(class, text)| Some((class, printable(&text?))))
+            .collect()
+    }
+
     fn cards(&self) -> &[Row<'_>] {
         &self.rows[..self.harmed.min(CARDS)]
     }
@@ -115,6 +141,7 @@ impl Row<'_> {
             Verdict::Harmed(Cause::Own) => "Queued behind its own threads",
             Verdict::Harmed(Cause::Neighbor) => "Delayed by a neighbor",
             Verdict::Harmed(Cause::Wakeup) => "Waiting for idle CPUs to wake",
+            Verdict::Interrupted => "Slowed by interrupts",
             Verdict::Healthy => "Healthy",
             Verdict::Unknown => "Too little seen",
         }
@@ -142,17 +169,5 @@ impl Row<'_> {
     fn limit(&self) -> String {
         let limit = self.finding.row.container.limit_cores();
         limit.map_or("–".into(), cores)
-    }
-
-    /// The share of periods throttled at each limit that was asked about.
-    fn predictions(&self) -> Vec<String> {
-        let advised = self.finding.advised_limit;
-        let predictions = self.finding.row.replay.predictions.iter();
-        predictions
-            .map(|p| match advised.understates(p.limit_cores) {
-                true => format!("≥{:.0}%", (p.throttled_period_ratio * 100.0).floor()),
-                false => percent(p.throttled_period_ratio),
-            })
-            .collect()
     }
 }

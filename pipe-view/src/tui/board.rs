@@ -1,9 +1,10 @@
 //! The figures on the screen, and what they are made from.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
+use pipe_core::analysis::actions::actions;
 use pipe_core::analysis::report::report;
 use pipe_core::engine::{Past, Recent, Timeline};
 use pipe_core::model::filter::Filter;
@@ -38,19 +39,24 @@ pub struct Board {
     feeds: BTreeMap<NodeIndex, Feed>,
     /// The feed of each of the report's nodes.
     reported: Vec<NodeIndex>,
+    snapshots: Vec<Snapshot>,
+    /// Finding actions takes time, so only the row under the cursor gets them.
+    advised: RefCell<Option<(RowKey, Finding)>>,
     changed: bool,
     /// While paused, each row's history as it was then.
     frozen: Option<HashMap<RowKey, (Duration, Track)>>,
 }
 
 impl Board {
-    pub fn new(filter: Filter) -> Self {
+    pub fn new(filter: Filter, stall_budget: Duration) -> Self {
         Self {
-            report: report(&[], &filter),
+            report: report(&[], &filter, stall_budget),
             selection: Selection::new(filter),
             notes: Vec::new(),
             feeds: BTreeMap::new(),
             reported: Vec::new(),
+            snapshots: Vec::new(),
+            advised: RefCell::new(None),
             changed: false,
             frozen: None,
         }
@@ -88,11 +94,29 @@ impl Board {
         }
         let heard = (self.feeds.iter()).filter(|(_, feed)| feed.heard_at.elapsed() < SILENCE);
         let snapshot = |feed: &Feed| feed.snapshot.get_or_init(|| feed.recent.snapshot()).clone();
-        let snapshots: Vec<_>;
-        (self.reported, snapshots) = heard.map(|(&i, feed)| (i, snapshot(feed))).unzip();
-        self.report = report(&snapshots, &self.selection.filter);
+        (self.reported, self.snapshots) = heard.map(|(&i, feed)| (i, snapshot(feed))).unzip();
+        self.report = report(
+            &self.snapshots,
+            &self.selection.filter,
+            self.report.stall_budget,
+        );
+        self.advised.take();
         (self.report.findings).retain(|finding| self.selection.matches(&finding.row.container));
         true
+    }
+
+    /// The finding with its actions.
+    pub fn advised(&self, finding: &Finding) -> Finding {
+        let (mut advised, key) = (self.advised.borrow_mut(), self.key(finding));
+        advised.take_if(|(known, _)| *known != key);
+        let with_actions = || {
+            let (node, budget) = (&self.snapshots[finding.node], self.report.stall_budget);
+            let mut advised = finding.clone();
+            let found = || actions(&finding.row, &finding.advice, node, budget);
+            advised.advice.actions.get_or_insert_with(found);
+            (key, advised)
+        };
+        advised.get_or_insert_with(with_actions).1.clone()
     }
 
     pub fn is_paused(&self) -> bool {

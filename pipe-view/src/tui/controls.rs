@@ -9,15 +9,14 @@ use ratatui::style::Stylize;
 use ratatui::text::Line;
 
 use super::board::{Board, RowKey};
-use super::style::is_harmed;
 use crate::text::printable;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Order {
     #[default]
     Harm,
+    Ratio,
     Waited,
-    P99,
     Cpu,
     Name,
 }
@@ -55,12 +54,12 @@ impl Controls {
         let mut rows: Vec<_> = board.report.findings.iter().filter(found).collect();
         let harm = |f: &Finding| {
             let seen = f.verdict != Verdict::Unknown;
-            (is_harmed(f), seen, (f.row.usage.wait_ratio() * 1e6) as u32)
+            (f.verdict.is_harm(), seen, f.row.stall.p99)
         };
         match self.order {
             Order::Harm => rows.sort_by_key(|f| Reverse(harm(f))),
             Order::Waited => rows.sort_by_key(|f| Reverse(f.row.usage.waited.total())),
-            Order::P99 => rows.sort_by_key(|f| Reverse(f.row.waits.p99)),
+            Order::Ratio => rows.sort_by_key(|f| Reverse((f.row.usage.wait_ratio() * 1e6) as u32)),
             Order::Cpu => rows.sort_by_key(|f| Reverse(f.row.usage.cpu)),
             Order::Name => rows.sort_by_cached_key(|f| f.row.container.label()),
         }
@@ -92,9 +91,9 @@ impl Controls {
             (KeyCode::Char('p' | ' '), _) => board.toggle_pause(),
             (KeyCode::Char('s'), _) => {
                 self.order = match self.order {
-                    Order::Harm => Order::Waited,
-                    Order::Waited => Order::P99,
-                    Order::P99 => Order::Cpu,
+                    Order::Harm => Order::Ratio,
+                    Order::Ratio => Order::Waited,
+                    Order::Waited => Order::Cpu,
                     Order::Cpu => Order::Name,
                     Order::Name => Order::Harm,
                 }

@@ -14,6 +14,7 @@ use ratatui::widgets::{Paragraph, Wrap};
 
 use super::board::{Board, RowKey};
 use super::style::Palette;
+use crate::advice;
 use crate::text::{duration, percent, printable, shorten};
 
 const SHADES: [&str; 4] = ["░", "▒", "▓", "█"];
@@ -33,8 +34,19 @@ pub fn draw(frame: &mut Frame, area: Rect, board: &Board, key: &RowKey, palette:
     let row = &finding.row;
 
     let listed = (area.height / 6).clamp(1, 8);
-    let sentence = crate::advice::sentence(finding);
-    let advice_lines = (sentence.len() as u16 / area.width.saturating_sub(8).max(1)).min(3) + 1;
+    let advised = board.advised(finding);
+    let mut sentence = advice::sentence(&advised);
+    if let Some(action) = advice::actions(&advised).first() {
+        let node = &board.report.nodes[finding.node].node;
+        let command = advice::command(action, node).map(|line| format!("Run: {line}"));
+        for more in [advice::expectation(action, &advised), command]
+            .iter()
+            .flatten()
+        {
+            sentence = format!("{sentence} {more}");
+        }
+    }
+    let advice_lines = (sentence.len() as u16 / area.width.saturating_sub(8).max(1)).min(6) + 1;
     let heights = [
         Length(2),
         Length(advice_lines),
@@ -45,7 +57,8 @@ pub fn draw(frame: &mut Frame, area: Rect, board: &Board, key: &RowKey, palette:
     let [summary, advice, heat, blame, waits] = Layout::vertical(heights).areas(area);
 
     let lost = format!(
-        ", lost {} of its runnable time",
+        ", stall {}, lost {} of its runnable time",
+        duration(row.stall.p99),
         percent(row.usage.wait_ratio())
     );
     let lines = vec![

@@ -19,18 +19,18 @@ pub fn draw(
     controls: &mut Controls,
     palette: Palette,
 ) {
-    let [table, legend, advice] = Layout::vertical([Fill(1), Length(1), Length(3)]).areas(area);
+    let [table, legend, advice] = Layout::vertical([Fill(1), Length(1), Length(4)]).areas(area);
     let (findings, cursor) = controls.arrange(board);
 
-    let bar = (area.width / 8).clamp(8, 30);
+    let bar = (area.width / 9).clamp(8, 30);
     let several_nodes = board.report.nodes.len() > 1;
     let node = if several_nodes && area.width >= 110 {
         18
     } else {
         0
     };
-    let name = area.width.saturating_sub(bar + node + 48).max(8);
-    let widths = [name + node, 9, 6, bar, 7, 6, 5, 5].map(Length);
+    let name = area.width.saturating_sub(bar + node + 49).max(8);
+    let widths = [name + node, 10, 6, 6, bar, 7, 5, 5].map(Length);
 
     let heading = |text: &str, order| match Some(controls.order) == order {
         true => Line::from(format!("{text}▼")),
@@ -39,10 +39,10 @@ pub fn draw(
     let header = Row::new([
         heading("CONTAINER", Some(Order::Name)),
         heading("VERDICT", None),
-        heading("RATIO", Some(Order::Harm)).right_aligned(),
+        heading("STALL", Some(Order::Harm)).right_aligned(),
+        heading("RATIO", Some(Order::Ratio)).right_aligned(),
         heading("CAUSES", None),
         heading("WAITED", Some(Order::Waited)).right_aligned(),
-        heading("P99", Some(Order::P99)).right_aligned(),
         heading("CPU", Some(Order::Cpu)).right_aligned(),
         heading("LIMIT", None).right_aligned(),
     ]);
@@ -62,10 +62,10 @@ pub fn draw(
         Row::new([
             Line::styled(label, emphasis),
             palette.verdict(finding.verdict).into(),
+            figure(duration(row.stall.p99)),
             figure(percent(row.usage.wait_ratio())),
             palette.bar(&row.usage, bar),
             figure(duration(row.usage.waited.total())),
-            figure(duration(row.waits.p99)),
             figure(format!("{:.2}", row.usage.cores())),
             figure(row.container.limit_cores().map_or("-".into(), cores)),
         ])
@@ -83,7 +83,7 @@ pub fn draw(
     key.push_span("· running".dim());
     frame.render_widget(key, legend);
     let text = match findings.get(cursor) {
-        Some(finding) => printable(&crate::advice::sentence(finding)),
+        Some(finding) => printable(&crate::advice::sentence(&board.advised(finding))),
         None if board.report.duration.is_zero() => "Waiting for the first second…".into(),
         None => "Nothing that matches has run or waited lately.".into(),
     };

@@ -40,13 +40,13 @@ pub struct Top {
 }
 
 impl Top {
-    pub fn new(filter: Filter) -> anyhow::Result<Self> {
+    pub fn new(filter: Filter, stall_budget: Duration) -> anyhow::Result<Self> {
         ensure!(
             io::stdout().is_terminal(),
             "top needs a terminal; for a pipe or a file, use `profile`"
         );
         Ok(Self {
-            board: Board::new(filter),
+            board: Board::new(filter, stall_budget),
             controls: Controls::default(),
             palette: Palette::from_environment(),
         })
@@ -149,7 +149,7 @@ impl Top {
             (None, [only]) => &only.node.name,
             (None, _) => "",
         };
-        let harmed = report.findings.iter().filter(|f| style::is_harmed(f));
+        let harmed = report.findings.iter().filter(|f| f.verdict.is_harm());
         let summary = format!(
             "  last {}  {} of {} slowed  ",
             duration(report.duration),

@@ -1,14 +1,10 @@
 //! Colors and bars. Each cause has its own glyph too, so nothing depends on color.
 
 use pipe_core::model::cause::Cause;
-use pipe_core::model::report::{Finding, Verdict};
+use pipe_core::model::report::Verdict;
 use pipe_core::model::snapshot::Usage;
 use ratatui::style::{Color, Style};
 use ratatui::text::{Line, Span};
-
-pub fn is_harmed(finding: &Finding) -> bool {
-    matches!(finding.verdict, Verdict::Harmed(_))
-}
 
 fn glyph(cause: Cause) -> &'static str {
     match cause {
@@ -53,6 +49,7 @@ impl Palette {
     pub fn verdict(self, verdict: Verdict) -> Span<'static> {
         let style = match verdict {
             Verdict::Harmed(cause) => self.cause(cause).bold(),
+            Verdict::Interrupted => self.warning().bold(),
             Verdict::Healthy => self.color(Color::Green),
             Verdict::Unknown => Style::new().dim(),
         };

@@ -9,7 +9,7 @@ use super::*;
 
 fn top(samples: &[Sample]) -> Top {
     let mut top = Top {
-        board: Board::new(Filter::default()),
+        board: Board::new(Filter::default(), pipe_core::model::stall::DEFAULT_BUDGET),
         controls: Controls::default(),
         palette: Palette { colored: true },
     };

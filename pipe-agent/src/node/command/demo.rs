@@ -9,6 +9,7 @@ use pipe_core::model::cause::{Cause, ratio};
 use pipe_core::model::filter::Filter;
 use pipe_core::model::report::Finding;
 use pipe_core::model::snapshot::Row;
+use pipe_core::model::stall::DEFAULT_BUDGET;
 use pipe_view::cli::progress::{Progress, parse_length};
 use pipe_view::cli::stop::Stop;
 use pipe_view::cli::view::to_stdout;
@@ -99,10 +100,10 @@ impl Demo {
         };
         measure(live, end, add).await?;
 
-        let findings = report(&[window.snapshot()], &Filter::default()).findings;
+        let findings = report(&[window.snapshot()], &Filter::default(), DEFAULT_BUDGET).findings;
         let mut foreign_share: f64 = 0.0;
         let header =
-            "SERVICE,VERDICT,CULPRIT,LATENCY P50,LATENCY P99,WAIT P99,WAIT RATIO,THROTTLED";
+            "SERVICE,VERDICT,CULPRIT,LATENCY P50,LATENCY P99,STALL P99,WAIT RATIO,THROTTLED";
         let mut rows = vec![header.split(',').map(String::from).collect()];
         for (role, service) in experiment.services.iter().zip(&mut services) {
             let path = self.hierarchy.path_of(&service.cgroup.dir);
@@ -143,7 +144,7 @@ fn row(name: &str, latency: &Latency, Finding { row, verdict, .. }: &Finding) ->
         printable(culprit.unwrap_or("/")),
         duration(latency.p50),
         duration(latency.p99),
-        duration(row.waits.p99),
+        duration(row.stall.p99),
         percent(row.usage.wait_ratio()),
         duration(row.throttled_wall),
     ]

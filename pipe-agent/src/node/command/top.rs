@@ -1,6 +1,7 @@
 //! `pipe-agent top`
 
 use pipe_core::recording::{Message, NodeIndex};
+use pipe_view::cli::budget::BudgetFlag;
 use pipe_view::cli::filter::FilterFlags;
 use pipe_view::cli::stop::Stop;
 use pipe_view::tui::Top;
@@ -18,11 +19,14 @@ pub struct Args {
     filter: FilterFlags,
 
     #[command(flatten)]
+    budget: BudgetFlag,
+
+    #[command(flatten)]
     attach: Attach,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let mut top = Top::new(args.filter.into())?;
+    let mut top = Top::new(args.filter.into(), args.budget.into())?;
     let mut live = Live::attach(&args.attach.settings()).await?;
     live.set_profiling(true);
     top.take(Message::Node(NodeIndex(0), live.node().clone()));

@@ -9,7 +9,7 @@ use pipe_core::model::sample::SLICE;
 use pipe_view::text::seconds;
 
 use super::format::Format;
-use super::histogram::{BURSTS, EPISODES, WAITS};
+use super::histogram::{BURSTS, EPISODES, STALLS, WAITS};
 use super::proto::{LabelPair, Metric, MetricType, Number};
 
 pub struct Family {
@@ -26,6 +26,23 @@ pub enum Source {
 }
 
 pub static FAMILIES: &[Family] = &[
+    Family {
+        name: "pipe_stall_seconds",
+        help: "The delay that the scheduler would add to a request, for one request a millisecond.",
+        kind: MetricType::Histogram,
+        source: Source::Container(|totals, format| {
+            unless_dormant(totals, || {
+                let (requests, sum) = totals.stalls.of_requests(totals.arrivals);
+                STALLS.histogram(&requests, sum, format)
+            })
+        }),
+    },
+    Family {
+        name: "pipe_interrupted_seconds_total",
+        help: "Time for which its threads held a CPU that interrupts or the hypervisor had.",
+        kind: MetricType::Counter,
+        source: Source::Container(|totals, _| vec![time(&[], totals.interrupted)]),
+    },
     Family {
         name: "pipe_runqueue_latency_seconds",
         help: "Waits for a CPU, throttled time included.",

@@ -1,17 +1,23 @@
 //! One histogram with both classic and native buckets.
 
 use pipe_core::model::counts::Counts;
-use pipe_core::model::metrics::Scale;
+use pipe_core::model::scale::Scale;
 
 use super::format::Format;
 use super::proto::{Bucket, BucketSpan, Histogram, Metric};
 
 /// The classic bounds are powers of two, so each is a native bound too and no count is split.
-/// There are 50 in all, which keeps a container within 80 series.
+/// There are 61 in all, which keeps a container within 95 series.
 pub struct Layout {
     scale: Scale,
     classic_powers: &'static [f64],
 }
+
+/// From 1 ms to 1 s, finest around the default budget of 5 ms and the default period's freezes.
+pub const STALLS: Layout = Layout {
+    scale: Scale::SECONDS,
+    classic_powers: &[-10., -8., -7.625, -7., -6., -5., -4.5, -4., -3.25, -2., 0.],
+};
 
 /// From 15 µs to 4 s.
 pub const WAITS: Layout = Layout {

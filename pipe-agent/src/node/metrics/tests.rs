@@ -36,17 +36,17 @@ fn crowd() -> Vec<Sample> {
 }
 
 #[test]
-fn a_container_has_at_most_80_classic_and_25_native_series() {
+fn a_container_has_at_most_95_classic_and_25_native_series() {
     let text = String::from_utf8(scraped(crowd(), Format::Text)).unwrap();
     let classic = text.lines().filter(|line| line.contains("pod=\"w40-0\""));
-    assert_eq!(classic.count(), 78);
+    assert_eq!(classic.count(), 93);
     let types: Vec<_> = text.lines().filter(|it| it.starts_with("# TYPE")).collect();
-    assert_eq!(types.len(), 15, "a family is announced once: {types:?}");
+    assert_eq!(types.len(), 17, "a family is announced once: {types:?}");
 
     let families = families(&scraped(crowd(), Format::Protobuf));
     let native = (families.iter().flat_map(|family| &family.metric))
         .filter(|series| series.label.iter().any(|label| label.value == "w40-0"));
-    assert_eq!((native.count(), families.len()), (22, 15));
+    assert_eq!((native.count(), families.len()), (24, 17));
 }
 
 /// The upper bound and count of each native bucket, as Prometheus works them out.
@@ -91,5 +91,5 @@ fn classic_bounds_are_native_bounds_and_count_the_same() {
             }
         }
     }
-    assert_eq!(compared, 2 * 50);
+    assert_eq!(compared, 2 * 61);
 }

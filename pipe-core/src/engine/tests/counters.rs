@@ -4,8 +4,9 @@ use std::time::Duration;
 use crate::engine::Counters;
 use crate::fixtures::*;
 use crate::model::cause::Cause;
-use crate::model::metrics::{CulpritName, Scale, Totals};
+use crate::model::metrics::{CulpritName, Totals};
 use crate::model::sample::Sample;
+use crate::model::scale::Scale;
 
 fn find(counters: &mut Counters, label: &str) -> Option<Arc<Totals>> {
     let mut containers = counters.scrape().containers.into_iter();

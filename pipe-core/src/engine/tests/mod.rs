@@ -1,7 +1,9 @@
 //! The engine's tests.
 
 mod counters;
+mod excerpt;
 mod properties;
+mod stall;
 mod timeline;
 mod what_if;
 mod window;

@@ -1,50 +1,57 @@
-//! Verdicts and advice for situations from the field.
+use pipe_core::model::identity::{CgroupId, Description};
+use pipe_core::model::report::AdvisedLimit;
+use pipe_core::model::sample::Activity;
 
-use pipe_core::analysis::report::report;
-use pipe_core::fixtures::{host, named, ran, second, snapshot};
-use pipe_core::model::filter::Filter;
-use pipe_core::model::identity::Description;
-use pipe_core::model::report::{AdvisedLimit, Finding};
-use pipe_core::model::sample::{Activity, Sample};
-
-use super::sentence;
-
-/// The finding for whoever waited longest.
-fn judge(samples: Vec<Sample>) -> Finding {
-    let mut findings = report(&[snapshot(samples, &[])], &Filter::default()).findings;
-    findings.remove(0)
-}
+use super::*;
 
 fn alone(container: Description, activity: Activity) -> Finding {
     judge(second().describing(1, container).with(activity).lasting(10))
 }
 
-#[track_caller]
-fn assert_says(finding: &Finding, verdict: &str, words: &str) {
-    let advice = sentence(finding);
-    assert_eq!(finding.verdict.name(), verdict, "{advice}");
-    assert!(advice.contains(words), "{advice}");
-    assert!(advice.ends_with('.') && !advice.contains(". "));
-}
-
 #[test]
-fn each_cause_has_its_verdict_and_remedy() {
-    let limited = host("/a").limited_to(0.3);
-    let frozen = alone(limited, ran(1, 300).frozen(70, 1, 1));
-    assert_says(&frozen, "throttled", "as high as 1 core");
-    assert!(!sentence(&frozen).contains("fewer threads"));
-    let crowded = alone(host("/a"), ran(1, 1000).behind(1, 3000));
+fn each_cause_has_its_verdict() {
+    let frozen = alone(host("/a").limited_to(0.3), ran(1, 300).frozen(70, 1, 1));
+    assert_says(
+        &frozen,
+        "throttled",
+        "Raise the limit from 0.3 to 0.8 cores",
+    );
+    assert_says(&frozen, "throttled", "backlog");
+    let crowded = alone(host("/a"), ran(1, 1000).often_behind(1, 250, ms(12)));
     assert_says(&crowded, "self", "4.0 to a CPU");
     let drowsy = alone(host("/a"), ran(1, 100).woken_in(50));
     assert_says(&drowsy, "wakeup", "idle states");
 }
 
 #[test]
-fn little_waiting_is_healthy_and_little_running_is_unknown() {
-    let busy = alone(host("/a"), ran(1, 1000).woken_in(50));
-    assert_says(&busy, "healthy", "look elsewhere");
-    let nearly_idle = alone(host("/a"), ran(1, 2).woken_in(5));
-    assert_says(&nearly_idle, "healthy", "look elsewhere");
+fn short_waits_harm_only_a_row_that_always_has_work() {
+    let service = alone(host("/a"), ran(1, 240).often_behind(1, 600, ms(1) / 4));
+    assert!(service.row.usage.wait_ratio() > 0.35);
+    assert_says(&service, "healthy", "look elsewhere");
+    assert_eq!(kinds(&service), []);
+    let busy = alone(host("/a"), ran(1, 850).often_behind(2, 600, ms(1) / 4));
+    assert_eq!(busy.verdict.name(), "neighbor");
+}
+
+#[test]
+fn rare_freezes_that_make_the_p99_are_harm_however_low_the_wait_ratio() {
+    let calm = second().describing(1, host("/a").limited_to(0.7));
+    let spike = calm.clone().with(ran(1, 590).frozen_in(3, 28, 1, 1));
+    let four_seconds = [vec![spike], calm.with(ran(1, 500)).lasting(3)].concat();
+    let finding = judge([&four_seconds[..]; 4].concat());
+    assert!(finding.row.usage.wait_ratio() < 0.05 && !finding.has_backlog);
+    assert_says(&finding, "throttled", "Raise the limit from 0.7 to");
+}
+
+#[test]
+fn one_unlucky_wait_is_no_harm_and_little_running_is_unknown() {
+    let calm = second()
+        .describing(1, host("/a"))
+        .with(ran(1, 2).woken_in(1));
+    let unlucky = second().with(ran(1, 2).behind(2, 20));
+    let finding = judge([calm.lasting(9), vec![unlucky]].concat());
+    assert!(finding.row.stall.p99 > DEFAULT_BUDGET);
+    assert_says(&finding, "healthy", "look elsewhere");
     let once = second()
         .describing(1, host("/a"))
         .with(ran(1, 1).woken_in(3));
@@ -52,12 +59,17 @@ fn little_waiting_is_healthy_and_little_running_is_unknown() {
 }
 
 #[test]
-fn many_threads_under_a_small_limit_need_more_cpu_and_not_only_fewer_threads() {
-    let jvm = named("jvm-0", 1).limited_to(2.0);
-    let finding = alone(jvm, ran(1, 2000).frozen(90, 20, 20));
-    let words = "fewer threads (2 instead of about 20) would shorten the freezes, but only more \
-                 CPU adds throughput";
-    assert_says(&finding, "throttled", words);
+fn interrupts_that_take_a_busy_rows_cpu_are_a_verdict() {
+    let losing = |cpu, lost| {
+        let mut sample = second().describing(1, host("/a")).with(ran(1, cpu));
+        sample.interrupted = Some(vec![(CgroupId(1), ms(lost))]);
+        judge(sample.lasting(10))
+    };
+    assert_says(&losing(1000, 500), "interrupts", "took 50%");
+    assert_eq!(actions(&losing(1000, 500))[0].expected, None);
+    assert_says(&losing(1000, 200), "healthy", "look elsewhere");
+    assert_says(&losing(20, 10), "healthy", "look elsewhere");
+    assert_eq!(alone(host("/a"), ran(1, 900)).row.interrupted, None);
 }
 
 #[test]
@@ -70,10 +82,9 @@ fn a_culprit_within_its_request_is_not_at_fault() {
             .with(ran(2, 800));
         judge(sample.lasting(10))
     };
-    let fair = "not at fault; raise this container's request to 0.4 cores";
-    assert_says(&beside_a_hog_that_requests(800), "neighbor", fair);
-    let greedy = "shop/encode-7/app caused 100% of its waiting for neighbors, using 0.8 cores on \
-                  a request of 0.1";
+    assert_says(&beside_a_hog_that_requests(800), "neighbor", "not at fault");
+    let greedy =
+        "shop/encode-7/app caused 100% of its waiting, using 0.8 cores on a request of 0.1";
     assert_says(&beside_a_hog_that_requests(100), "neighbor", greedy);
 }
 
@@ -83,8 +94,10 @@ fn a_spike_is_not_averaged_away_and_neither_is_its_culprit() {
         .describing(1, named("cart-0", 1))
         .describing(2, named("encode-7", 1).requesting(100))
         .describing(3, named("steady-0", 1))
-        .with(ran(1, 900).behind(3, 40));
-    let spike = second().with(ran(1, 200).behind(2, 800)).with(ran(2, 800));
+        .with(ran(1, 900).often_behind(3, 40, ms(1)));
+    let spike = second()
+        .with(ran(1, 200).often_behind(2, 800, ms(1)))
+        .with(ran(2, 800));
     let finding = judge(
         [
             calm.clone().lasting(60),
@@ -98,7 +111,11 @@ fn a_spike_is_not_averaged_away_and_neither_is_its_culprit() {
         finding.row.culprits[0].container.label(),
         "shop/steady-0/app"
     );
-    assert_says(&finding, "neighbor", "shop/encode-7/app caused 100%");
+    assert_says(
+        &finding,
+        "neighbor",
+        "shop/encode-7/app held its CPUs the most",
+    );
     assert_says(&finding, "neighbor", "using 0.8 cores on a request of 0.1");
     assert_says(&finding, "neighbor", "just before 2026-12-25T03:01:10Z");
 }
@@ -130,7 +147,7 @@ fn a_filter_chooses_rows_but_not_culprits() {
             pod: pod.map(Into::into),
             cgroup: cgroup.map(Into::into),
         };
-        let findings = report(&nodes, &filter).findings.into_iter();
+        let findings = report(&nodes, &filter, DEFAULT_BUDGET).findings.into_iter();
         Vec::from_iter(findings.map(|it| (it.row.container.label(), it.row.culprits.len())))
     };
     let cart = [("shop/cart-0/app".to_owned(), 1)];

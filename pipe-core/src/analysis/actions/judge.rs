@@ -1,0 +1,219 @@
+//! Decides which drafts are worth offering, and in what order.
+
+use std::time::Duration;
+
+use super::priority::{behind, rank};
+use crate::analysis::draft::Draft;
+use crate::model::action::{Action, Change, Cost, Forecast, Kind};
+use crate::scheduler::{LoadIndex, Model, TARGET};
+
+/// A change of a wait ratio by less than this is not worth a mention.
+const NOTICEABLE: f64 = 0.02;
+/// A row is worse off if its wait ratio rises by this much.
+const WORSE: f64 = 0.05;
+/// No action takes another row's wait ratio past this.
+const STARVED: f64 = 0.92;
+
+pub struct Judge<'a> {
+    model: &'a Model<'a>,
+    budget: Duration,
+    before: Vec<Forecast>,
+    /// What a further action must do better than.
+    standard: Forecast,
+    offers: Vec<Action>,
+}
+
+struct Tried<'a> {
+    draft: Draft<'a>,
+    after: Vec<Forecast>,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(model: &'a Model<'a>, budget: Duration) -> Self {
+        let before = model.measured();
+        Self {
+            model,
+            budget,
+            standard: before[TARGET],
+            before,
+            offers: Vec::new(),
+        }
+    }
+
+    /// `drafts` are one change in rising sizes. Offers the first that does the job or, if none
+    /// does, the first that does nearly as well as any.
+    pub fn offer<'d>(&mut self, kind: Kind, drafts: impl IntoIterator<Item = Draft<'d>>) {
+        let mut allowed = Vec::new();
+        for tried in drafts.into_iter().map(try_out) {
+            if self.is_allowed(&tried) {
+                let is_enough = self.does_the_job(tried.after[TARGET]);
+                allowed.push(tried);
+                if is_enough {
+                    allowed.drain(..allowed.len() - 1);
+                    break;
+                }
+            }
+        }
+        let gain = |tried: &Tried| self.gain(tried.after[TARGET]);
+        let most = allowed.iter().map(gain).fold(0.0, f64::max);
+        if let Some(tried) = allowed.iter().find(|tried| gain(tried) >= 0.85 * most) {
+            self.keep(kind, tried);
+        }
+    }
+
+    /// Offers a raised limit. A limit on a load that always has work may be there to protect a
+    /// service, and is then raised only together with a lower priority.
+    pub fn offer_as_standard(&mut self, kind: Kind, draft: Draft) {
+        let plain = try_out(draft);
+        let services = self.services_harmed_by(&plain);
+        let shielded = behind(&plain.draft, &services).into_iter();
+        let mut shielded = shielded.map(|(kind, draft)| (kind, try_out(draft)));
+        let shielded = shielded.find(|(_, tried)| {
+            self.services_harmed_by(tried).is_empty()
+                && self.is_allowed(tried)
+                && self.helps(tried.after[TARGET])
+        });
+        let (kind, tried) = shielded.unwrap_or((kind, plain));
+        if self.is_allowed(&tried) && self.keep(kind, &tried) {
+            self.standard = tried.after[TARGET];
+        }
+    }
+
+    /// Writes that help come first, then what does the whole job, then what the owner can set.
+    pub fn ranked(mut self) -> Vec<Action> {
+        let mut offers = std::mem::take(&mut self.offers);
+        offers.sort_by_cached_key(|action| {
+            let after = action.expected.unwrap_or(self.before[TARGET]);
+            let costs = action.costs.iter();
+            let cost: f64 = costs
+                .map(|it| (it.expected_wait_ratio - it.wait_ratio).max(0.0))
+                .sum();
+            let is_enough = self.does_the_job(after);
+            let gain = if is_enough { 1.0 } else { self.gain(after) };
+            let score = gain - cost / 4.0 - intrusion(action);
+            let is_ready = action.has_writes() && self.helps(after);
+            (
+                !is_ready,
+                !is_enough,
+                !action.has_command(),
+                (-score * 1000.0) as i64,
+            )
+        });
+        offers
+    }
+
+    fn keep(&mut self, kind: Kind, Tried { draft, after }: &Tried) -> bool {
+        let (edits, expected, standard) = (draft.edits(), after[TARGET], self.standard);
+        let lowers_ratio = expected.wait_ratio <= standard.wait_ratio - WORSE;
+        let lowers_stall = standard.stall_p99 > self.budget
+            && expected.stall_p99 <= standard.stall_p99.mul_f64(0.7);
+        if edits.is_empty() || !(lowers_ratio || lowers_stall) {
+            return false;
+        }
+        let raises_limit = edits.iter().any(|edit| match edit.change {
+            Change::Limit {
+                from,
+                quota,
+                period,
+            } => from.is_some_and(|from| quota.div_duration_f64(period) > from),
+            _ => false,
+        });
+        let mut costs: Vec<_> = (self.others(draft))
+            .filter(|&load| self.rise(after, load).abs() >= NOTICEABLE)
+            .map(|load| Cost {
+                container: draft.container(load).clone(),
+                wait_ratio: self.before[load].wait_ratio,
+                expected_wait_ratio: after[load].wait_ratio,
+            })
+            .collect();
+        let rise = |cost: &Cost| cost.expected_wait_ratio - cost.wait_ratio;
+        costs.sort_by(|a, b| rise(b).total_cmp(&rise(a)));
+        self.offers.push(Action {
+            kind,
+            edits,
+            expected: Some(expected),
+            is_guess: raises_limit && self.model.hides_demand(TARGET),
+            costs,
+        });
+        true
+    }
+
+    /// An action never costs a row that is worse off, so no two rows' actions undo each other.
+    fn is_allowed(&self, Tried { draft, after }: &Tried) -> bool {
+        let stall = self.before[TARGET].stall_p99;
+        let rank = |load: LoadIndex| rank(self.model, load, self.budget);
+        after[TARGET].stall_p99 <= stall.mul_f64(1.1).max(self.budget)
+            && self.others(draft).all(|load| {
+                let is_protected = rank(load) > rank(TARGET) || after[load].wait_ratio > STARVED;
+                !(is_protected && self.rise(after, load) > WORSE)
+            })
+    }
+
+    fn services_harmed_by(&self, Tried { draft, after }: &Tried) -> Vec<LoadIndex> {
+        let is_harmed = |&load: &LoadIndex| {
+            let stall = self.before[load].stall_p99.mul_f64(1.5).max(self.budget);
+            self.rise(after, load) > 2.0 * WORSE || after[load].stall_p99 > stall
+        };
+        let services = self
+            .others(draft)
+            .filter(|&it| !self.model.always_has_work(it));
+        let is_batch = self.model.always_has_work(TARGET);
+        services.filter(is_harmed).filter(|_| is_batch).collect()
+    }
+
+    /// The other rows that stay, and that are one program with more than a trace of work.
+    fn others<'d>(&'d self, draft: &'d Draft) -> impl Iterator<Item = LoadIndex> + 'd {
+        (TARGET + 1..self.model.rows.len()).filter(|&load| {
+            let (observed, container) = (&self.model.rows[load], draft.container(load));
+            let stays = draft.scene.loads[load].demand.threads() > 0.0;
+            stays && observed.runnable_threads() >= 0.01 && container.is_one_load()
+        })
+    }
+
+    fn rise(&self, after: &[Forecast], load: LoadIndex) -> f64 {
+        after[load].wait_ratio - self.before[load].wait_ratio
+    }
+
+    /// The share of the harm that is gone.
+    fn gain(&self, after: Forecast) -> f64 {
+        let before = self.before[TARGET];
+        let of_ratio = 1.0 - after.wait_ratio / before.wait_ratio.max(1e-9);
+        match before.stall_p99 > self.budget {
+            true => (of_ratio + 1.0 - after.stall_p99.div_duration_f64(before.stall_p99)) / 2.0,
+            false => of_ratio,
+        }
+    }
+
+    fn helps(&self, after: Forecast) -> bool {
+        let before = self.before[TARGET].wait_ratio;
+        after.wait_ratio <= (before / 2.0).max(before - 0.15)
+            || self.gain(after) >= 0.4
+            || self.before[TARGET].throttled_period_ratio
+                >= (after.throttled_period_ratio * 2.0).max(0.5)
+    }
+
+    /// It aims a little under half, so that the waiting is halved even if the forecast is off.
+    fn does_the_job(&self, after: Forecast) -> bool {
+        let before = self.before[TARGET];
+        after.wait_ratio <= (before.wait_ratio * 0.42).max(NOTICEABLE)
+            && after.stall_p99 <= (before.stall_p99 / 3).max(self.budget)
+    }
+}
+
+fn try_out(mut draft: Draft) -> Tried {
+    draft.make_room_for_limits();
+    let after = draft.model.forecast(&draft.scene);
+    Tried { draft, after }
+}
+
+/// Of two actions that do as well, prefer the one with fewer edits, to the row's own settings.
+fn intrusion(action: &Action) -> f64 {
+    let by_hand = action.edits.iter().filter(|edit| !edit.follows);
+    let of_edits = by_hand.map(|edit| match edit.change {
+        Change::Limit { from: None, .. } => 0.15,
+        Change::Idle | Change::Burst(_) | Change::Threads { .. } => 0.1,
+        Change::Move => 0.2,
+        _ => 0.02,
+    });
+    of_edits.sum()
+}

@@ -1,0 +1,174 @@
+//! Changes to the quotas over the target: a higher limit, a burst, or a cap on who spends them.
+
+use crate::analysis::draft::{Draft, round_up};
+use crate::model::scheduling::Cpus;
+use crate::scheduler::{Demand, GroupIndex, LoadIndex, Scene, TARGET, simulate};
+
+/// A limit is fitted to this quantile of the use in a period, so that under 1% are throttled.
+const PEAK: f64 = 0.995;
+/// The next minutes will differ from those that were measured.
+const HEADROOM: f64 = 1.1;
+/// Threads that are busy all the time now and then overrun a limit of exactly their number.
+const ABOVE_ALL_THREADS: f64 = 1.05;
+
+/// Raises each quota over the target that ran out, or that would once the others are raised.
+pub fn raised(mut draft: Draft) -> Draft {
+    let quotas = draft.scene.quotas_over(TARGET);
+    if quotas.is_empty() {
+        return draft;
+    }
+    let wanted = use_without_quotas(&draft.scene);
+    for group in quotas {
+        let (Some(present), wanted) = (draft.limit(group), &wanted[group]) else {
+            continue;
+        };
+        let former = draft.model.scene.groups[group].settings.limit_cores();
+        let ran_out = ran_out(&draft, group) && Some(present) == former;
+        if !ran_out && quantile(wanted, 0.98) <= present * 1.02 {
+            continue;
+        }
+        let (threads, cpus) = room_in(&draft.scene, group);
+        let ceiling = threads.min(cpus) * ABOVE_ALL_THREADS;
+        let mut enough = (quantile(wanted, PEAK) * HEADROOM).min(ceiling);
+        if ran_out && enough < present * 1.15 {
+            enough = present * 1.15;
+        }
+        if draft.model.hides_demand(TARGET) {
+            enough = next_to_try(present, enough, threads);
+        }
+        if enough > present {
+            draft.set_limit(group, round_up(enough));
+        }
+    }
+    draft
+}
+
+/// Where a limit hid the demand, that lies anywhere up to `most`. A first step of this size either
+/// reveals it, or leaves `most` one step away.
+fn next_to_try(present: f64, most: f64, threads: f64) -> f64 {
+    const STEP: f64 = 2.6;
+    let step = (present * STEP).max(most / STEP * 1.05);
+    let lowers_wait_ratio_by = (step - present) / threads;
+    let next = if lowers_wait_ratio_by < 0.22 {
+        most
+    } else {
+        step
+    };
+    // On a large node, `most` may be dozens of cores.
+    next.min(most).min((present * 4.0).max(present + 2.2))
+}
+
+/// Lets unused quota be saved up. It does nothing for threads that always have work.
+pub fn bursts<'a>(run: &Draft<'a>) -> Vec<Draft<'a>> {
+    let quotas = run.scene.quotas_over(TARGET);
+    let spent: Vec<_> = quotas.into_iter().filter(|&it| ran_out(run, it)).collect();
+    let with_burst = |share: f64| {
+        let mut draft = run.clone();
+        let tightest = spent
+            .iter()
+            .filter_map(|&it| run.limit(it))
+            .reduce(f64::min)?;
+        // A pod's quota is no looser than its only container's, so it needs the burst too.
+        for group in run.scene.quotas_over(TARGET) {
+            if spent.contains(&group) || run.limit(group) < Some(tightest * (1.0 + share)) {
+                let settings = &mut draft.scene.groups[group].settings;
+                let millis = (settings.quota?.as_millis() as f64 * share) as u64;
+                settings.burst = Some(
+                    settings
+                        .burst?
+                        .max(std::time::Duration::from_millis(millis)),
+                );
+            }
+        }
+        Some(draft)
+    };
+    [0.5, 1.0].into_iter().filter_map(with_burst).collect()
+}
+
+/// Limits the row that spent a shared quota to what the others under it leave.
+pub fn cap_the_spender<'a>(run: &Draft<'a>) -> Option<Draft<'a>> {
+    let scene = &run.scene;
+    let under = |group| (0..run.model.rows.len()).filter(move |&load| scene.contains(group, load));
+    let cpu = |&load: &LoadIndex| run.model.rows[load].usage.cpu;
+    let mut spent = scene
+        .quotas_over(TARGET)
+        .into_iter()
+        .filter(|&it| ran_out(run, it));
+    let (shared, spender) = spent.find_map(|group| {
+        let spender = under(group).max_by_key(cpu).filter(|&it| it != TARGET)?;
+        Some((group, spender))
+    })?;
+
+    let mut without = scene.clone();
+    without.loads[spender].demand = Demand::NONE;
+    let needed = quantile(&use_without_quotas(&without)[shared], PEAK) * HEADROOM;
+    let left = ((run.limit(shared)? - needed) * 100.0).floor() / 100.0;
+    let is_worth_having = left >= run.model.rows[spender].usage.cores() / 4.0;
+    capped(run, spender, left).filter(|_| is_worth_having)
+}
+
+/// `None` where the kernel might refuse the limit, or where it would bind the target too.
+pub fn capped<'a>(run: &Draft<'a>, load: LoadIndex, cores: f64) -> Option<Draft<'a>> {
+    let group = run.scene.loads[load].group;
+    let history = run.model.history(group)?;
+    let quota = history.settings.period.mul_f64(cores.max(0.0));
+    let is_lower = run
+        .scene
+        .quotas_over(load)
+        .into_iter()
+        .all(|it| run.limit(it) > Some(cores));
+    // On cgroup v1, a child that we do not know of may have a higher limit.
+    let is_safe = !history.has_children || run.model.node.node.cgroup_version != 1;
+    let is_taken = quota.as_millis() >= 1 && Some(quota) > history.settings.burst;
+    let mut draft = run.clone();
+    draft.set_limit(group, cores.max(0.01));
+    (cores >= 0.01 && is_lower && is_safe && is_taken && !run.scene.contains(group, TARGET))
+        .then_some(draft)
+}
+
+fn ran_out(draft: &Draft, group: GroupIndex) -> bool {
+    let (model, target) = (draft.model, &draft.model.rows[TARGET]);
+    let how_often = |group| {
+        model
+            .history(group)
+            .and_then(|it| it.throttled_period_ratio())
+    };
+    let any_counted =
+        (model.scene.quotas_over(TARGET).into_iter()).any(|it| how_often(it) > Some(0.0));
+    let tightest = target.row.container.limit.as_ref();
+    let is_felt = target.frozen >= 0.005 * target.elapsed();
+    is_felt
+        && match any_counted {
+            true => how_often(group) > Some(0.0),
+            false => tightest.is_some_and(|it| it.set_on == model.scene.groups[group].path),
+        }
+}
+
+/// The cores that each group would use in each period, in rising order, if no quota over the
+/// target ever ran out.
+fn use_without_quotas(scene: &Scene) -> Vec<Vec<f64>> {
+    let mut lifted = scene.clone();
+    for group in scene.quotas_over(TARGET) {
+        let settings = &mut lifted.groups[group].settings;
+        settings.quota = Some(settings.period.saturating_mul(100_000));
+    }
+    let mut used = simulate(&lifted).use_by_period;
+    used.iter_mut().for_each(|it| it.sort_by(f64::total_cmp));
+    used
+}
+
+fn quantile(sorted: &[f64], share: f64) -> f64 {
+    let at = (sorted.len() as f64 * share) as usize;
+    sorted.get(at).or(sorted.last()).copied().unwrap_or(0.0)
+}
+
+/// How many threads a group has, and how many CPUs they may run on.
+fn room_in(scene: &Scene, group: GroupIndex) -> (f64, f64) {
+    let inside = (0..scene.loads.len()).filter(|&load| scene.contains(group, load));
+    let (mut threads, mut cpus) = (0.0, Cpus::new());
+    for load in inside.map(|load| &scene.loads[load]) {
+        threads += load.demand.threads();
+        cpus.extend(&load.cpus);
+    }
+    (threads, cpus.len() as f64)
+}

@@ -1,0 +1,69 @@
+//! Finds what would help a harmed row, by trying each kind of change in a model of the scheduler.
+//!
+//! Each kind is tried in rising sizes, and [`judge`] keeps the smallest that does the job.
+
+mod judge;
+mod limits;
+mod placement;
+mod priority;
+
+use std::time::Duration;
+
+use super::draft::Draft;
+use crate::model::action::{Action, Kind};
+use crate::model::advice::{Advice, Diagnosis};
+use crate::model::report::Report;
+use crate::model::snapshot::{Row, Snapshot};
+use crate::scheduler::{Model, Purpose};
+use judge::Judge;
+
+/// Looking for a row's actions takes up to a fifth of a second, so only this many rows get them.
+pub const MAX_ADVISED: usize = 24;
+
+/// Gives actions to the rows that waited longest. `snapshots` are those that were reported on.
+pub fn advise(report: &mut Report, snapshots: &[Snapshot]) {
+    let budget = report.stall_budget;
+    let open = report.findings.iter_mut();
+    for finding in open
+        .filter(|it| it.advice.actions.is_none())
+        .take(MAX_ADVISED)
+    {
+        let actions = actions(
+            &finding.row,
+            &finding.advice,
+            &snapshots[finding.node],
+            budget,
+        );
+        finding.advice.actions = Some(actions);
+    }
+}
+
+/// Best first. They do not depend on which other rows are shown or advised.
+pub fn actions(row: &Row, advice: &Advice, node: &Snapshot, budget: Duration) -> Vec<Action> {
+    let Some(model) = Model::of(row, node, Purpose::Remedy) else {
+        return Vec::new();
+    };
+    let (run, pinning) = (Draft::new(&model), advice.pinning.as_ref());
+    if matches!(advice.diagnosis, Diagnosis::Interrupted { .. }) {
+        return placement::away_from_interrupts(&run, pinning);
+    }
+    let mut judge = Judge::new(&model, budget);
+
+    // The quotas first. What follows is offered only where it does better than raising them.
+    judge.offer(Kind::Burst, limits::bursts(&run));
+    judge.offer(Kind::Limit, limits::cap_the_spender(&run));
+    judge.offer(Kind::Threads, placement::fewer_threads(&run));
+    judge.offer_as_standard(Kind::Limit, limits::raised(run.clone()));
+
+    // With more of the CPU, it may run into a quota, and then only both changes together help.
+    let mut offer = |kind, drafts: Vec<Draft<'_>>| {
+        judge.offer(kind, drafts.into_iter().map(limits::raised));
+    };
+    offer(Kind::Weight, priority::heavier(&run));
+    offer(Kind::Idle, priority::idle_rivals(&run));
+    offer(Kind::Policy, priority::normal_policy(&run));
+    offer(Kind::Limit, priority::cap_rivals(&run));
+    offer(Kind::Cpus, placement::onto_free_cpus(&run, pinning));
+    offer(Kind::Move, placement::apart(&run, budget));
+    judge.ranked()
+}

@@ -1,0 +1,201 @@
+//! Changes to who runs first when the target and its rivals want the same CPU.
+
+use std::time::Duration;
+
+use super::limits::capped;
+use crate::analysis::draft::{Draft, round_up};
+use crate::analysis::verdict::verdict;
+use crate::model::action::{Change, Kind, is_kubelets};
+use crate::model::excerpt::is_within;
+use crate::scheduler::{GroupIndex, LoadIndex, Model, TARGET};
+
+const FACTORS: [f64; 8] = [2.0, 3.0, 4.0, 8.0, 16.0, 32.0, 100.0, 400.0];
+
+/// The rows that held the target's CPUs, most to blame first. Under a quota that they share, a row
+/// may hold them only once the quota is raised.
+pub fn rivals(run: &Draft) -> Vec<LoadIndex> {
+    let (model, row) = (run.model, run.model.rows[TARGET].row);
+    let held = |load: LoadIndex| {
+        let culprit = row
+            .culprits
+            .iter()
+            .find(|it| it.id == model.rows[load].row.id);
+        culprit.map_or(Duration::ZERO, |it| it.held)
+    };
+    let mut rivals: Vec<_> = (TARGET + 1..model.rows.len()).collect();
+    rivals.sort_by_key(|&load| std::cmp::Reverse(held(load)));
+    let most = rivals.first().map_or(Duration::ZERO, |&load| held(load));
+    rivals.retain(|&load| held(load) > most / 6 && held(load) > row.usage.runnable() / 100);
+    rivals
+}
+
+/// Of two rows that want the same CPU, the one with the higher rank gets the actions.
+pub fn rank(model: &Model, load: LoadIndex, budget: Duration) -> f64 {
+    /// A service comes before a load that always has work and waits about as much.
+    const HEAD_START: f64 = 0.05;
+    let row = model.rows[load].row;
+    match verdict(row, model.node, budget).is_harm() {
+        true => row.usage.wait_ratio() + HEAD_START * f64::from(!model.always_has_work(load)),
+        false => 0.0,
+    }
+}
+
+/// More weight, at the level where the target's path parts from each rival's.
+pub fn heavier<'a>(run: &Draft<'a>) -> Vec<Draft<'a>> {
+    let rivals = rivals(run).into_iter();
+    let rivals: Vec<_> = rivals
+        .filter(|&it| !run.scene.loads[it].is_real_time)
+        .collect();
+    let own = run.scene.loads[TARGET].group;
+    let most = most_to_request(run);
+    let can_request = run.scene.groups[own]
+        .request
+        .is_some_and(|it| it * 1.2 < most);
+    let by_request = if can_request {
+        run.weighted_by_request(own)
+    } else {
+        Vec::new()
+    };
+
+    let by_factor = |factor: f64| {
+        let (mut draft, mut more_request) = (run.clone(), 0.0_f64);
+        for &rival in &rivals {
+            let (ours, theirs) = (
+                run.scene.side_of(TARGET, rival),
+                run.scene.side_of(rival, TARGET),
+            );
+            match ours.filter(|side| by_request.contains(side)) {
+                Some(side) => {
+                    let more = (factor - 1.0) * run.scene.weight_of(side);
+                    more_request = more_request.max(more / run.weights().per_core());
+                }
+                None => tilt(&mut draft, ours, theirs, factor),
+            }
+        }
+        if let Some(request) = run.scene.groups[own].request.filter(|_| more_request > 0.0) {
+            draft.set_request(own, round_up(request + more_request).min(most));
+        }
+        draft
+    };
+    let mut drafts: Vec<_> = FACTORS.into_iter().map(by_factor).collect();
+    drafts.dedup_by(|a, b| a.scene == b.scene);
+    drafts.retain(|draft| draft.scene != run.scene);
+    drafts
+}
+
+/// A request far above what a pod can use would waste the node, and one above the node's CPUs
+/// could not be scheduled.
+fn most_to_request(run: &Draft) -> f64 {
+    let request = run.scene.groups[run.scene.loads[TARGET].group].request;
+    let useful =
+        (4.0 * run.model.rows[TARGET].runnable_threads()).max(2.0 * request.unwrap_or(0.0));
+    round_up(useful.max(1.0)).min(f64::from(run.model.node.node.cpus) * 0.9)
+}
+
+/// Moves the odds between two siblings. The kubelet would undo a change to a cgroup of its own,
+/// so where only `ours` is one, `theirs` is lowered.
+fn tilt(draft: &mut Draft, ours: Option<GroupIndex>, theirs: Option<GroupIndex>, factor: f64) {
+    let model = draft.model;
+    // An idle group refuses a weight.
+    let takes_weight = |&group: &GroupIndex| {
+        model
+            .history(group)
+            .is_some_and(|it| it.settings.idle != Some(true))
+    };
+    let (ours, theirs) = (ours.filter(takes_weight), theirs.filter(takes_weight));
+    let is_free = |group: GroupIndex| !is_kubelets(&model.scene.groups[group].path);
+    let mut left = factor;
+    if let Some(ours) = ours.filter(|&it| is_free(it) || !theirs.is_some_and(is_free)) {
+        draft.scale_weight(ours, factor);
+        left /= draft.scene.weight_of(ours) / model.scene.weight_of(ours);
+    }
+    if let Some(theirs) = theirs.filter(|_| left > 1.3) {
+        draft.scale_weight(theirs, 1.0 / left);
+    }
+}
+
+/// Makes batch work give way at once.
+pub fn idle_rivals<'a>(run: &Draft<'a>) -> Vec<Draft<'a>> {
+    let mut draft = run.clone();
+    for rival in rivals(run).into_iter().filter(|&it| is_batch(run, it)) {
+        make_idle(&mut draft, rival, TARGET);
+    }
+    Vec::from_iter((draft.scene != run.scene).then_some(draft))
+}
+
+/// Only where that makes nothing else idle, other than the rest of the same pod.
+fn make_idle(draft: &mut Draft, load: LoadIndex, favored: LoadIndex) {
+    let Some(side) = draft.scene.side_of(load, favored) else {
+        return;
+    };
+    let (container, path) = (draft.container(load), &draft.scene.groups[side].path);
+    let pod = container.pod().map(|pod| &pod.uid);
+    let is_alone = draft.model.node.rows.iter().all(|row| {
+        !is_within(&row.container.cgroup, path)
+            || is_within(&row.container.cgroup, &container.cgroup)
+            || pod.is_some() && row.container.pod().map(|pod| &pod.uid) == pod
+    });
+    if let Some(idle) = draft.scene.groups[side].settings.idle.as_mut() {
+        *idle |= is_alone;
+    }
+}
+
+/// Ways to put the target behind these rows, mildest first.
+pub fn behind<'a>(raised: &Draft<'a>, services: &[LoadIndex]) -> Vec<(Kind, Draft<'a>)> {
+    let with = |kind, change: &dyn Fn(&mut Draft, LoadIndex)| {
+        let mut draft = raised.clone();
+        services
+            .iter()
+            .for_each(|&service| change(&mut draft, service));
+        (kind, draft)
+    };
+    let lighter = |factor: f64| {
+        with(Kind::Weight, &|draft, service| {
+            tilt(draft, None, draft.scene.side_of(TARGET, service), factor);
+        })
+    };
+    let idle = with(Kind::Idle, &|draft, service| {
+        make_idle(draft, TARGET, service)
+    });
+    let mut drafts = vec![lighter(4.0), lighter(16.0), idle];
+    drafts.retain(|(_, draft)| draft.scene != raised.scene);
+    drafts
+}
+
+/// A limit on the batch work that held the CPU most, which any owner can set.
+pub fn cap_rivals<'a>(run: &Draft<'a>) -> Vec<Draft<'a>> {
+    let Some(&rival) = rivals(run).first().filter(|&&it| is_batch(run, it)) else {
+        return Vec::new();
+    };
+    let used = run.model.rows[rival].usage.cores();
+    let caps = [0.6, 0.35].map(|share| round_up(used * share));
+    (caps
+        .into_iter()
+        .filter_map(|cores| capped(run, rival, cores)))
+    .collect()
+}
+
+pub fn normal_policy<'a>(run: &Draft<'a>) -> Vec<Draft<'a>> {
+    let mut draft = run.clone();
+    for rival in rivals(run)
+        .into_iter()
+        .filter(|&it| run.scene.loads[it].is_real_time)
+    {
+        if let Some(threads) = run.model.node.threads_of(run.model.rows[rival].row) {
+            draft.scene.loads[rival].is_real_time = false;
+            let process_id = threads.process_id;
+            draft.note(rival, None, Change::Policy { process_id });
+        }
+    }
+    Vec::from_iter((draft.scene != run.scene).then_some(draft))
+}
+
+fn is_batch(run: &Draft, load: LoadIndex) -> bool {
+    let observed = &run.model.rows[load];
+    // A busy service sleeps after every request.
+    let runs_for_long = observed.work_per_wake_up() >= 0.002;
+    run.model.always_has_work(load)
+        && runs_for_long
+        && run.container(load).is_one_load()
+        && !run.scene.loads[load].is_real_time
+}

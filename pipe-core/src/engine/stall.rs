@@ -1,0 +1,180 @@
+//! Works out what requests arriving during one sample would have met. docs/verdicts.md has the method.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use super::fold::Delta;
+use crate::model::cause::{ByCause, Cause};
+use crate::model::histogram::{Bucket, Histogram};
+use crate::model::stall::{Delays, Stall};
+
+/// Where the delays of each cause are summed.
+pub trait DelaySink {
+    fn of(&mut self, cause: Cause) -> &mut Delays;
+}
+
+impl DelaySink for Delays {
+    fn of(&mut self, _: Cause) -> &mut Delays {
+        self
+    }
+}
+
+impl DelaySink for [Delays; 4] {
+    fn of(&mut self, cause: Cause) -> &mut Delays {
+        &mut self[cause as usize]
+    }
+}
+
+/// Adds one sample's delayed arrivals to `delays`, and returns all its arrivals.
+pub fn meet(delta: &Delta, elapsed: Duration, delays: &mut impl DelaySink) -> Duration {
+    let mut waits = lengths(delta.cgroups.iter().map(|cgroup| &cgroup.waits));
+    let mut freezes = lengths(delta.cgroups.iter().map(|cgroup| &cgroup.episodes));
+    let throttled = delta.waited[Cause::Throttled].as_secs_f64();
+    let queued = delta.waited.total().as_secs_f64() - throttled;
+    // A wait counts in the sample in which it ends, however long before that it began.
+    let longest = waits.first().map_or(0.0, |wait| wait.seconds);
+    let elapsed = elapsed.as_secs_f64().max(longest);
+
+    let mut frozen = delta.throttled_wall.as_secs_f64();
+    if freezes.is_empty() && throttled > 0.0 {
+        // The episode has not ended yet, so the wait stands in for it.
+        frozen = throttled.min(longest);
+        freezes.push(Lengths {
+            seconds: frozen,
+            count: 1.0,
+        });
+    }
+    let freeze_time = time(&freezes);
+    for freeze in &freezes {
+        let arrivals = frozen * freeze.time() / freeze_time;
+        (delays.of(Cause::Throttled)).meet_rest(freeze.seconds, arrivals);
+    }
+    if throttled > 0.0 {
+        let threads_frozen = throttled * count(&freezes) / freeze_time;
+        leave_out_freezes(&mut waits, threads_frozen, queued);
+    }
+
+    // An arrival finds its thread running, queued or asleep, in proportion to the time spent so.
+    let unfrozen = (elapsed - frozen).max(0.0);
+    let runnable = delta.cpu.as_secs_f64() + queued;
+    let while_queued = queued * unfrozen / runnable.max(unfrozen);
+    let while_asleep = (unfrozen - runnable).max(0.0);
+    let (wait_time, wake_ups) = (time(&waits), count(&waits));
+    let causes = [Cause::Own, Cause::Neighbor, Cause::Wakeup];
+    let main = causes.into_iter().max_by_key(|&cause| delta.waited[cause]);
+    for cause in causes {
+        let waited = delta.waited[cause].as_secs_f64();
+        if waited == 0.0 || wait_time == 0.0 {
+            continue;
+        }
+        let (share, delays) = (waited / queued, delays.of(cause));
+        for wait in &waits {
+            // Single waits have no cause, but a minor one cannot have made a wait over its total.
+            let seconds = match Some(cause) == main {
+                true => wait.seconds,
+                false => wait.seconds.min(waited),
+            };
+            delays.meet_rest(seconds, share * while_queued * wait.time() / wait_time);
+            delays.meet_whole(seconds, share * while_asleep * wait.count / wake_ups);
+        }
+    }
+    Duration::try_from_secs_f64(frozen + unfrozen).unwrap_or_default()
+}
+
+/// One container's arrivals over some time, and what delayed them.
+#[derive(Clone, Default)]
+pub struct Arrivals {
+    all: Duration,
+    delayed: [Delays; 4],
+}
+
+impl Arrivals {
+    pub fn add(&mut self, delta: &Delta, elapsed: Duration) {
+        self.all += meet(delta, elapsed, &mut self.delayed);
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.all += other.all;
+        for (ours, theirs) in self.delayed.iter_mut().zip(&other.delayed) {
+            ours.merge(theirs);
+        }
+    }
+
+    /// `longest` is exact, and keeps a bucket's width from putting the p99 above it.
+    pub fn stall(&self, longest: Duration) -> Stall {
+        let mut together = Delays::default();
+        let mut by_cause = ByCause::default();
+        for (cause, delays) in Cause::ALL.into_iter().zip(&self.delayed) {
+            together.merge(delays);
+            by_cause[cause] = delays.p99(self.all).min(longest);
+        }
+        let p99 = together.p99(self.all).min(longest);
+        let in_tail = |&cause: &Cause| {
+            let delays = &self.delayed[cause as usize];
+            (delays.longer_than(p99.as_secs_f64() * 0.9) * 1e9) as u64
+        };
+        let main_cause = Cause::ALL.into_iter().max_by_key(in_tail);
+        Stall {
+            p99,
+            by_cause,
+            main_cause: main_cause.unwrap_or(Cause::Wakeup),
+        }
+    }
+}
+
+/// Some waits or episodes of one length.
+#[derive(Clone, Copy)]
+struct Lengths {
+    seconds: f64,
+    count: f64,
+}
+
+impl Lengths {
+    fn time(&self) -> f64 {
+        self.seconds * self.count
+    }
+}
+
+fn time(lengths: &[Lengths]) -> f64 {
+    lengths.iter().map(Lengths::time).sum()
+}
+
+fn count(lengths: &[Lengths]) -> f64 {
+    lengths.iter().map(|lengths| lengths.count).sum()
+}
+
+/// Longest first.
+fn lengths<'a>(histograms: impl Iterator<Item = &'a Histogram>) -> Vec<Lengths> {
+    static SECONDS: LazyLock<Vec<f64>> = LazyLock::new(|| {
+        let buckets = (0..=Bucket::LAST.0).map(Bucket);
+        buckets.map(|it| it.upper_bound().as_secs_f64()).collect()
+    });
+    let buckets = histograms.flat_map(|histogram| histogram.buckets.iter().rev());
+    let mut lengths: Vec<_> = buckets
+        .map(|&(bucket, count)| Lengths {
+            seconds: SECONDS[usize::from(bucket.min(Bucket::LAST).0)],
+            count: count.into(),
+        })
+        .collect();
+    lengths.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    lengths
+}
+
+/// A wait includes the time for which it was frozen. This takes the longest waits to be the frozen
+/// ones, and shortens them until all waits add up to the time `queued` for other reasons.
+fn leave_out_freezes(waits: &mut [Lengths], threads_frozen: f64, queued: f64) {
+    /// Lengths are known only by their bucket.
+    const ROUNDING: f64 = 1.1;
+    let (mut frozen, mut threads, mut unfrozen_time) = (0, 0.0, time(waits));
+    while frozen < waits.len()
+        && (threads < threads_frozen.round() || unfrozen_time > queued * ROUNDING)
+    {
+        threads += waits[frozen].count;
+        unfrozen_time -= waits[frozen].time();
+        frozen += 1;
+    }
+    let kept = (queued - unfrozen_time).max(0.0) / time(&waits[..frozen]);
+    for wait in &mut waits[..frozen] {
+        wait.seconds *= kept.min(1.0);
+    }
+}

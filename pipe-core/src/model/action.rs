@@ -1,0 +1,202 @@
+//! A change that would help a row, with what it is expected to do. Amounts of CPU are in cores.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::container::Container;
+use super::excerpt::{is_within, lineage};
+use super::identity::{Owner, Qos};
+use super::scheduling::Cpus;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Action {
+    pub kind: Kind,
+    /// They work only together. In an order that the kernel accepts.
+    pub edits: Vec<Edit>,
+    /// `None` where the model has nothing to say, as for interrupts.
+    pub expected: Option<Forecast>,
+    /// The limit hid the demand, so `expected` is for threads that never run out of work.
+    pub is_guess: bool,
+    /// The other rows whose wait ratio it changes, worst hit first.
+    pub costs: Vec<Cost>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Limit,
+    Burst,
+    Weight,
+    Idle,
+    Cpus,
+    Policy,
+    Threads,
+    Move,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Limit => "limit",
+            Self::Burst => "burst",
+            Self::Weight => "weight",
+            Self::Idle => "idle",
+            Self::Cpus => "cpus",
+            Self::Policy => "policy",
+            Self::Threads => "threads",
+            Self::Move => "move",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Forecast {
+    pub wait_ratio: f64,
+    pub stall_p99: Duration,
+    pub throttled_period_ratio: f64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cost {
+    pub container: Arc<Container>,
+    pub wait_ratio: f64,
+    pub expected_wait_ratio: f64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Edit {
+    /// The row that it is made to, or a row below `cgroup` if that is an ancestor.
+    pub subject: Arc<Container>,
+    pub cgroup: String,
+    pub change: Change,
+    /// The kubelet makes it by itself, when it applies another edit to the pod's container.
+    pub follows: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    Limit {
+        from: Option<f64>,
+        quota: Duration,
+        period: Duration,
+    },
+    Burst(Duration),
+    Weight {
+        from: u32,
+        to: u32,
+        /// From and to, where the weight stands for a container's request.
+        request: Option<(f64, f64)>,
+    },
+    Idle,
+    Cpuset(Cpus),
+    Affinity {
+        process_id: u32,
+        cpus: Cpus,
+    },
+    /// From real-time to the normal policy.
+    Policy {
+        process_id: u32,
+    },
+    Threads {
+        from: u32,
+        to: u32,
+    },
+    Move,
+}
+
+/// Who can make an edit, and make it last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Editor<'a> {
+    Kubernetes,
+    Systemd {
+        unit: &'a str,
+    },
+    /// Docker, or one that takes its commands.
+    Runtime {
+        name: &'a str,
+        container_id: &'a str,
+    },
+    Shell,
+    /// The cgroup's owner has no such setting.
+    Nobody,
+}
+
+impl Edit {
+    pub fn is_cgroup_write(&self) -> bool {
+        use Change::*;
+        matches!(
+            self.change,
+            Limit { .. } | Burst(_) | Weight { .. } | Idle | Cpuset(_)
+        )
+    }
+
+    pub fn editor(&self) -> Editor<'_> {
+        use Change::*;
+        let is_own = self.cgroup == self.subject.cgroup;
+        match (&self.change, &self.subject.owner) {
+            (Threads { .. } | Move, _) => Editor::Nobody,
+            (Affinity { .. } | Policy { .. }, _) => Editor::Shell,
+            // A request or a limit would take a pod out of the class BestEffort.
+            (
+                Limit { .. }
+                | Weight {
+                    request: Some(_), ..
+                },
+                Owner::Pod(pod),
+            ) if is_own && pod.qos != Qos::BestEffort && pod.container_id.is_some() => {
+                Editor::Kubernetes
+            }
+            _ if is_kubelets(&self.cgroup) => Editor::Nobody,
+            (Burst(_) | Idle, Owner::Standalone(_)) if is_own => Editor::Nobody,
+            (_, Owner::Standalone(container)) if is_own => match &*container.runtime {
+                name @ ("docker" | "podman") => Editor::Runtime {
+                    name,
+                    container_id: &container.container_id,
+                },
+                _ => Editor::Shell,
+            },
+            (Burst(_), _) if system_unit(&self.cgroup).is_some() => Editor::Nobody,
+            _ => system_unit(&self.cgroup).map_or(Editor::Shell, |unit| Editor::Systemd { unit }),
+        }
+    }
+}
+
+/// Whether the kubelet made this cgroup, and would undo a change to it.
+pub fn is_kubelets(cgroup: &str) -> bool {
+    lineage(cgroup).any(|path| name_of(path).contains("kubepods"))
+}
+
+/// The unit of the system's service manager that a cgroup is. A unit has only slices above it.
+fn system_unit(cgroup: &str) -> Option<&str> {
+    let unit = name_of(cgroup);
+    let is_unit = [".service", ".scope", ".slice"]
+        .iter()
+        .any(|it| unit.ends_with(it));
+    let is_direct = lineage(cgroup).skip(1).all(|path| path.ends_with(".slice"));
+    (is_unit && is_direct).then_some(unit)
+}
+
+fn name_of(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+impl Action {
+    pub fn has_writes(&self) -> bool {
+        self.edits.iter().all(Edit::is_cgroup_write)
+    }
+
+    /// Whether the owners of its cgroups have a setting for each of its edits.
+    pub fn has_command(&self) -> bool {
+        (self.edits.iter()).all(|edit| edit.follows || edit.editor() != Editor::Nobody)
+    }
+}
+
+impl Edit {
+    /// Whether `other` is a like edit to a container below this one's cgroup, in Kubernetes.
+    pub fn is_implied_by(&self, other: &Self) -> bool {
+        std::mem::discriminant(&self.change) == std::mem::discriminant(&other.change)
+            && other.editor() == Editor::Kubernetes
+            && other.cgroup != self.cgroup
+            && is_within(&other.cgroup, &self.cgroup)
+            && lineage(&self.cgroup).skip(1).any(is_kubelets)
+    }
+}

@@ -1,0 +1,174 @@
+//! From a play of a changed scene to what its rows would measure.
+//!
+//! A play of the unchanged scene never quite matches the run. The model has no turns, for one, so
+//! it misses the milliseconds for which a waking thread waits for another's turn to end. A forecast
+//! is therefore the measured figure, moved by the difference between the two plays.
+
+use std::time::Duration;
+
+use super::model::Model;
+use super::scene::{Demand, LoadIndex, Scene};
+use super::simulate::{Outcome, Play, simulate};
+use crate::model::action::Forecast;
+use crate::model::cause::Cause;
+
+/// About how long a thread keeps a CPU that others wait for, in seconds.
+const TURN: f64 = 0.004;
+/// What is left of the wait for a turn when the holder gives way at once. Measured.
+const BEHIND_IDLE: f64 = 0.1;
+/// Multiplying a weight by n divides the wait for a turn by n to this power. Measured.
+const WEIGHT_ON_TURNS: f64 = 0.3;
+
+impl Model<'_> {
+    /// One for each of [`Self::rows`].
+    pub fn forecast(&self, changed: &Scene) -> Vec<Forecast> {
+        let play = simulate(changed);
+        let loads = 0..self.rows.len();
+        loads
+            .map(|load| self.of_load(load, changed, &play))
+            .collect()
+    }
+
+    /// The figures of the run itself, as a forecast gives them.
+    pub fn measured(&self) -> Vec<Forecast> {
+        let of_run = |load| self.of_load(load, &self.scene, &self.baseline);
+        (0..self.rows.len()).map(of_run).collect()
+    }
+
+    fn of_load(&self, load: LoadIndex, changed: &Scene, play: &Play) -> Forecast {
+        let (observed, stall) = (&self.rows[load], self.rows[load].row.stall);
+        let (before, after) = (&self.baseline.loads[load], &play.loads[load]);
+        // Throttling that the model cannot explain lasts until a limit is raised.
+        let loosened = self.scene.quotas_over(load).into_iter().any(|group| {
+            let limit = |scene: &Scene| scene.groups[group].settings.limit_cores();
+            changed.loads[load].is_real_time || limit(changed) > limit(&self.scene)
+        });
+        let by_quota = |measured: f64, figure: &dyn Fn(&Outcome) -> f64| {
+            let (before, after) = (figure(before), figure(after));
+            let lasting = match before > measured / 10.0 {
+                true => (after / before).min(1.0),
+                false => f64::from(!loosened),
+            };
+            moved(measured, before, after, lasting)
+        };
+
+        // Waiting is measured against CPU time, which a change may raise or lower.
+        let per_cpu = |waited: f64, outcome: &Outcome| waited / outcome.cpu.max(1e-6);
+        let throttled = observed.throttled() / observed.cpu();
+        let throttled = by_quota(throttled, &|it| per_cpu(it.throttled, it));
+        let was_queued = observed.queued() / observed.cpu();
+        let lasting = self.lasting_share(load, changed, play);
+        let played = [before, after].map(|it| per_cpu(it.queued, it));
+        let queued = moved(was_queued, played[0], played[1], lasting);
+
+        let length = Duration::from_secs_f64(changed.length);
+        let frozen = stall.by_cause[Cause::Throttled].as_secs_f64();
+        let frozen = by_quota(frozen, &|it| it.freezes.p99(length).as_secs_f64());
+        let others = [Cause::Own, Cause::Neighbor, Cause::Wakeup];
+        let in_queue = others.map(|cause| stall.by_cause[cause]).into_iter().max();
+        let in_queue = stall_in_queue(
+            in_queue.unwrap_or_default().as_secs_f64(),
+            was_queued,
+            queued,
+        );
+
+        let periods = self.throttled_period_ratio(load);
+        let periods = by_quota(periods, &|it| {
+            f64::from(it.throttled_periods) / f64::from(it.periods.max(1))
+        });
+        Forecast {
+            wait_ratio: (throttled + queued) / (1.0 + throttled + queued),
+            stall_p99: Duration::from_micros((frozen.max(in_queue) * 1e6) as u64),
+            throttled_period_ratio: periods.min(1.0),
+        }
+    }
+
+    /// From `cpu.stat` where that was recorded, and else from the row's episodes.
+    fn throttled_period_ratio(&self, load: LoadIndex) -> f64 {
+        let quotas = self.scene.quotas_over(load).into_iter();
+        let counted = quotas.filter_map(|group| self.history(group)?.throttled_period_ratio());
+        (counted.reduce(f64::max)).unwrap_or(self.rows[load].row.throttled_period_ratio())
+    }
+
+    /// How much is left, after the change, of the queueing that the model cannot explain. It is
+    /// taken to come from the row's culprits, in proportion to their blame.
+    fn lasting_share(&self, load: LoadIndex, changed: &Scene, play: &Play) -> f64 {
+        let (observed, row) = (&self.rows[load], self.rows[load].row);
+        let queued = row.usage.waited.total() - row.usage.waited[Cause::Throttled];
+        if queued.is_zero() {
+            return 1.0;
+        }
+        let (was, is) = (&self.scene.loads[load], &changed.loads[load]);
+        let per_cpu = |load: &super::scene::Load| load.demand.threads() / load.cpus.len() as f64;
+        let own = row.usage.waited[Cause::Own].div_duration_f64(queued);
+        let mut lasting = 1.0 - own * (1.0 - (per_cpu(is) / per_cpu(was)).min(1.0));
+
+        // A job shorter than a turn waits for one turn. A longer one shares the CPU by weight.
+        let for_turns = (TURN / 2.0 / observed.work_per_wake_up()).min(1.0);
+        for (rival, other) in self.rows.iter().enumerate().filter(|it| it.0 != load) {
+            let Some(culprit) = row.culprits.iter().find(|it| it.id == other.row.id) else {
+                continue;
+            };
+            let cpu = |play: &Play| play.loads[rival].cpu.max(1e-6);
+            let presence = match changed.loads[rival].demand == Demand::NONE {
+                true => 0.0,
+                false => cpu(play) / cpu(&self.baseline),
+            };
+            let nearness = |scene: &Scene| {
+                let (ours, theirs) = (&scene.loads[load].cpus, &scene.loads[rival].cpus);
+                let shared = ours.intersection(theirs).count() as f64;
+                shared / (ours.len() * theirs.len()).max(1) as f64
+            };
+            let holding = |scene| hold_on_cpu(scene, load, rival, for_turns);
+            let left = presence * nearness(changed) / nearness(&self.scene).max(1e-9)
+                * (holding(changed) / holding(&self.scene));
+            if nearness(&self.scene) > 0.0 {
+                lasting += culprit.held.div_duration_f64(queued) * (left - 1.0);
+            }
+        }
+        lasting.max(0.0)
+    }
+}
+
+/// How long `rival` keeps `load` waiting, where equal weights give 1.
+fn hold_on_cpu(scene: &Scene, load: LoadIndex, rival: LoadIndex, for_turns: f64) -> f64 {
+    if scene.loads[rival].is_real_time {
+        return 10.0;
+    }
+    let (ours, theirs) = (scene.side_of(load, rival), scene.side_of(rival, load));
+    let is_idle =
+        |side: Option<usize>| side.is_some_and(|it| scene.groups[it].settings.idle == Some(true));
+    let weight =
+        |side: Option<_>| side.map_or(scene.default_weight.into(), |it| scene.weight_of(it));
+    let odds = weight(theirs) / weight(ours);
+    let on_turns = match is_idle(theirs) && !is_idle(ours) {
+        true => BEHIND_IDLE,
+        false => odds.powf(WEIGHT_ON_TURNS).max(3.0 * BEHIND_IDLE),
+    };
+    for_turns * on_turns + (1.0 - for_turns) * odds.min(10.0)
+}
+
+/// A measured figure, moved as the play's figure moved. Of what the model could not explain,
+/// the share `lasting` remains.
+fn moved(measured: f64, before: f64, after: f64, lasting: f64) -> f64 {
+    if before <= measured {
+        after + (measured - before) * lasting
+    } else if after <= before {
+        after * measured / before
+    } else {
+        measured + (after - before)
+    }
+}
+
+/// The stall follows the queueing, but while rivals remain, a thread still waits out whole turns.
+fn stall_in_queue(stall: f64, was_queued: f64, queued: f64) -> f64 {
+    const RARELY: f64 = 0.1;
+    if queued > was_queued * 1.1 && queued > RARELY {
+        return stall.max(TURN * queued.clamp(1.0, 25.0));
+    }
+    let scaled = stall * (queued / was_queued.max(1e-9)).min(1.0);
+    match queued > RARELY && queued > was_queued * 2.0 * BEHIND_IDLE {
+        true => scaled.max(stall.min(TURN)),
+        false => scaled,
+    }
+}

@@ -1,0 +1,20 @@
+//! A model of the CPU scheduler, in which a change can be tried before anyone makes it.
+//!
+//! A [`Scene`] is a tree of cgroups with their settings, and the demand of the threads in them.
+//! [`simulate`] plays it. A [`Model`] fits a scene to one row and those around it, and turns the
+//! difference between two plays into a forecast. docs/advice.md explains the method and its limits.
+
+mod demand;
+mod forecast;
+mod model;
+mod observed;
+mod scene;
+mod share;
+mod simulate;
+#[cfg(test)]
+mod tests;
+
+pub use model::{Model, Purpose, TARGET};
+pub use observed::always_has_work;
+pub use scene::{Demand, GroupIndex, LoadIndex, Scene};
+pub use simulate::simulate;

@@ -1,0 +1,138 @@
+//! What one row did in the seconds that a model is fitted to. Times are in seconds.
+
+use std::time::Duration;
+
+use crate::model::cause::Cause;
+use crate::model::excerpt::{Excerpt, RowSecond, Second, ThreadCounts};
+use crate::model::sample::SLICE;
+use crate::model::snapshot::{Row, Usage};
+
+/// A thread that is runnable for this share of the time loses throughput when it waits.
+const BUSY: f64 = 0.6;
+
+pub struct Observed<'a> {
+    pub row: &'a Row,
+    pub seconds: Vec<(&'a Second, Option<&'a RowSecond>)>,
+    pub usage: Usage,
+    pub frozen: f64,
+    /// How many threads share its work.
+    pub threads: u32,
+    /// How often they went to sleep, where that is known.
+    pub sleeps: Option<f64>,
+}
+
+impl<'a> Observed<'a> {
+    pub fn new(row: &'a Row, seconds: &[&'a Second], excerpt: &'a Excerpt) -> Self {
+        let own = excerpt.rows.get(&row.id).map_or(&[][..], |it| &it.seconds);
+        let find = |second: &Second| own.binary_search_by_key(&second.number, |it| it.number);
+        let seconds: Vec<_> = (seconds.iter())
+            .map(|&second| (second, find(second).ok().map(|at| &own[at])))
+            .collect();
+        let (mut usage, mut frozen) = (Usage::default(), Duration::ZERO);
+        let (mut sleeps, mut cpu_counted) = (0.0, Duration::ZERO);
+        for (second, own) in &seconds {
+            usage.elapsed += second.duration;
+            let Some(own) = own else { continue };
+            usage.cpu += own.cpu;
+            usage.waited += own.waited;
+            frozen += own.throttled_wall;
+            if let Some(threads) = own.threads {
+                sleeps += threads.sleeps as f64;
+                cpu_counted += own.cpu;
+            }
+        }
+        let counted = usual_threads(seconds.iter().filter_map(|(_, own)| *own), |it| it.active);
+        // Threads that live for less than a second are not counted, but their waiting tells.
+        let runnable = usage.runnable().as_secs_f64() / usage.elapsed.as_secs_f64().max(1e-3);
+        let frozen_at_once = usage.waited[Cause::Throttled].div_duration_f64(frozen);
+        let inferred = match frozen.is_zero() || counted.is_some() {
+            true => (runnable - 0.2).ceil(),
+            false => (runnable - 0.2).ceil().max(frozen_at_once.round()),
+        };
+        Self {
+            row,
+            seconds,
+            usage,
+            frozen: frozen.as_secs_f64(),
+            threads: counted.unwrap_or(0).max(inferred as u32).clamp(1, 4096),
+            sleeps: (!cpu_counted.is_zero())
+                .then(|| sleeps * usage.cpu.div_duration_f64(cpu_counted)),
+        }
+    }
+
+    pub fn elapsed(&self) -> f64 {
+        self.usage.elapsed.as_secs_f64().max(1e-3)
+    }
+
+    /// Never zero, so that waiting can be measured against it.
+    pub fn cpu(&self) -> f64 {
+        self.usage.cpu.as_secs_f64().max(1e-6)
+    }
+
+    pub fn throttled(&self) -> f64 {
+        self.usage.waited[Cause::Throttled].as_secs_f64()
+    }
+
+    /// The waiting that was not for a quota.
+    pub fn queued(&self) -> f64 {
+        self.usage.waited.total().as_secs_f64() - self.throttled()
+    }
+
+    pub fn runnable_threads(&self) -> f64 {
+        self.usage.runnable().as_secs_f64() / self.elapsed()
+    }
+
+    /// How many threads always had work, in four seconds of five.
+    pub fn saturated_threads(&self) -> u32 {
+        let counts = self.seconds.iter().filter_map(|(_, own)| (*own)?.threads);
+        let mut saturated: Vec<_> = counts.map(|it| it.saturated).collect();
+        saturated.sort_unstable();
+        saturated.get(saturated.len() / 5).copied().unwrap_or(0)
+    }
+
+    /// The CPU time that a thread uses between two sleeps.
+    pub fn work_per_wake_up(&self) -> f64 {
+        match self.sleeps {
+            Some(sleeps) => self.cpu() / sleeps.max(1.0),
+            None => self.row.usage.cpu.as_secs_f64() / self.row.waits.count.max(1) as f64,
+        }
+    }
+
+    /// The CPU time in each slice of each second.
+    pub fn slices(&self) -> impl Iterator<Item = (Vec<f64>, Option<&RowSecond>)> {
+        self.seconds.iter().map(|&(second, own)| {
+            let count = usize::from(second.slices);
+            let used = own.iter().flat_map(|own| &own.cpu_slices);
+            let mut slices: Vec<_> = used.map(|&micros| f64::from(micros) / 1e6).collect();
+            slices.resize(count, 0.0);
+            (slices, own)
+        })
+    }
+
+    pub const SLICE: f64 = SLICE.as_secs_f64();
+}
+
+/// Whether its threads were runnable most of the time, so that what they waited was work not done.
+pub fn always_has_work(row: &Row, usage: &Usage, excerpt: &Excerpt) -> bool {
+    let seconds = || {
+        excerpt
+            .rows
+            .get(&row.id)
+            .into_iter()
+            .flat_map(|it| &it.seconds)
+    };
+    let threads = usual_threads(seconds(), |it| it.active).unwrap_or(1);
+    let runnable = usage.runnable().div_duration_f64(usage.elapsed);
+    let has_saturated = usual_threads(seconds(), |it| it.saturated) > Some(0);
+    runnable >= BUSY * f64::from(threads.max(1)) || has_saturated && runnable >= BUSY
+}
+
+/// The median, over the seconds in which threads were counted.
+fn usual_threads<'a>(
+    seconds: impl Iterator<Item = &'a RowSecond>,
+    count: impl Fn(ThreadCounts) -> u32,
+) -> Option<u32> {
+    let mut counts: Vec<_> = seconds.filter_map(|it| it.threads).map(count).collect();
+    counts.sort_unstable();
+    counts.get(counts.len() / 2).copied()
+}

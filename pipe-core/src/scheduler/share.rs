@@ -1,0 +1,161 @@
+//! How the CPUs are shared out at one instant, among the threads that are runnable then.
+//!
+//! Turns are left out: two threads on one CPU each run at half speed.
+
+use std::collections::BTreeMap;
+
+use super::scene::{GroupIndex, LoadIndex, Scene};
+use crate::model::scheduling::Cpus;
+
+/// The kernel keeps a twentieth of a CPU from real-time threads.
+const REAL_TIME_SHARE: f64 = 0.95;
+
+pub struct Sharer<'a> {
+    scene: &'a Scene,
+    pools: Vec<Pool>,
+    /// Those with the fewest CPUs to choose from are placed first.
+    placing_order: Vec<LoadIndex>,
+}
+
+/// CPUs that no load can tell apart, because each load may run on all of them or on none.
+struct Pool {
+    cpus: f64,
+    admits: Vec<bool>,
+}
+
+impl<'a> Sharer<'a> {
+    pub fn new(scene: &'a Scene) -> Self {
+        let all: Cpus = (scene.loads.iter().flat_map(|load| &load.cpus).copied()).collect();
+        let mut pools = BTreeMap::<Vec<bool>, f64>::new();
+        for cpu in all {
+            let admits = scene.loads.iter().map(|load| load.cpus.contains(&cpu));
+            *pools.entry(admits.collect()).or_default() += 1.0;
+        }
+        let mut placing_order: Vec<_> = (0..scene.loads.len()).collect();
+        placing_order.sort_by_key(|&load| scene.loads[load].cpus.len());
+        let pools = pools.into_iter();
+        Self {
+            scene,
+            pools: pools.map(|(admits, cpus)| Pool { cpus, admits }).collect(),
+            placing_order,
+        }
+    }
+
+    /// The cores that each load gets, given how many of its threads can run.
+    pub fn cores(&self, threads: &[f64]) -> Vec<f64> {
+        let mut placed = self.place(threads);
+        let mut cores = vec![0.0; threads.len()];
+        let left: Vec<_> = (self.pools.iter().zip(&mut placed))
+            .map(|(pool, threads)| self.serve_real_time(pool, threads, &mut cores))
+            .collect();
+        let weights = self.weights(&placed);
+        for ((threads, weights), left) in placed.iter().zip(&weights).zip(left) {
+            self.share_out(Scene::ROOT, left, threads, weights, &mut cores);
+        }
+        cores
+    }
+
+    /// The threads of each load in each pool. Like the load balancer, it fills the emptiest first.
+    fn place(&self, threads: &[f64]) -> Vec<Vec<f64>> {
+        let mut placed = vec![vec![0.0; threads.len()]; self.pools.len()];
+        for &load in (self.placing_order.iter()).filter(|&&load| threads[load] > 0.0) {
+            let per_cpu = |at: usize| placed[at].iter().sum::<f64>() / self.pools[at].cpus;
+            let mut open: Vec<_> = (0..self.pools.len())
+                .filter(|&at| self.pools[at].admits[load])
+                .map(|at| (per_cpu(at), at))
+                .collect();
+            open.sort_by(|a, b| a.0.total_cmp(&b.0));
+            let (mut cpus, mut held, mut level) = (0.0, threads[load], f64::INFINITY);
+            for &(per_cpu, at) in &open {
+                if per_cpu < level {
+                    cpus += self.pools[at].cpus;
+                    held += per_cpu * self.pools[at].cpus;
+                    level = held / cpus;
+                }
+            }
+            for (per_cpu, at) in open {
+                placed[at][load] = (level - per_cpu).max(0.0) * self.pools[at].cpus;
+            }
+        }
+        placed
+    }
+
+    /// Takes the real-time threads out of `threads`, and returns the cores that they leave.
+    fn serve_real_time(&self, pool: &Pool, threads: &mut [f64], cores: &mut [f64]) -> f64 {
+        let mut taken = 0.0;
+        for (at, load) in self.scene.loads.iter().enumerate() {
+            if load.is_real_time {
+                let most = pool.cpus * REAL_TIME_SHARE - taken;
+                let got = std::mem::take(&mut threads[at]).min(most);
+                cores[at] += got;
+                taken += got;
+            }
+        }
+        pool.cpus - taken
+    }
+
+    /// Each group's weight in each pool. The kernel splits it in proportion to the weight of what
+    /// the group has to run there.
+    fn weights(&self, placed: &[Vec<f64>]) -> Vec<Vec<f64>> {
+        let scene = self.scene;
+        let mut weights = vec![vec![0.0; scene.groups.len()]; placed.len()];
+        for (weights, threads) in weights.iter_mut().zip(placed) {
+            for (load, threads) in scene.loads.iter().zip(threads) {
+                weights[load.group] += threads * f64::from(scene.default_weight);
+            }
+        }
+        for (at, group) in scene.groups.iter().enumerate().rev() {
+            let inside: f64 = weights.iter().map(|weights| weights[at]).sum();
+            let Some(parent) = group.parent.filter(|_| inside > 0.0) else {
+                continue;
+            };
+            for weights in &mut weights {
+                weights[at] *= scene.weight_of(at) / inside;
+                weights[parent] += weights[at];
+            }
+        }
+        weights
+    }
+
+    /// Shares a group's cores among its children by weight. What one cannot use goes to the rest.
+    fn share_out(
+        &self,
+        group: GroupIndex,
+        mut available: f64,
+        threads: &[f64],
+        weights: &[f64],
+        cores: &mut [f64],
+    ) {
+        enum Child {
+            Load(LoadIndex),
+            Group(GroupIndex),
+        }
+        let scene = self.scene;
+        let loads = || (0..threads.len()).filter(|&load| threads[load] > 0.0);
+        let own = loads().filter(|&load| scene.loads[load].group == group);
+        let own = own.map(|load| {
+            let weight = threads[load] * f64::from(scene.default_weight);
+            (Child::Load(load), threads[load], weight)
+        });
+        let below = (0..weights.len())
+            .filter(|&child| scene.groups[child].parent == Some(group) && weights[child] > 0.0);
+        let below = below.map(|child| {
+            let inside = loads().filter(|&load| scene.contains(child, load));
+            let wanted = inside.map(|load| threads[load]).sum();
+            (Child::Group(child), wanted, weights[child])
+        });
+        let mut children: Vec<(Child, f64, f64)> = own.chain(below).collect();
+        children.sort_by(|a, b| (a.1 / a.2).total_cmp(&(b.1 / b.2)));
+
+        let mut weight_left: f64 = children.iter().map(|child| child.2).sum();
+        for (child, wanted, weight) in children {
+            let got = wanted.min(available * weight / weight_left.max(weight));
+            available -= got;
+            weight_left -= weight;
+            match child {
+                Child::Load(load) => cores[load] += got,
+                Child::Group(child) => self.share_out(child, got, threads, weights, cores),
+            }
+        }
+    }
+}

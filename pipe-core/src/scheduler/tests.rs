@@ -1,0 +1,144 @@
+//! The model against cases that can be worked out by hand.
+
+use std::time::Duration;
+
+use super::scene::{Demand, Job, Load, Scene};
+use super::simulate::{Outcome, simulate};
+use crate::fixtures::ms;
+use crate::model::excerpt::lineage;
+use crate::model::scheduling::Settings;
+
+const SPIN: Demand = Demand::Constant { threads: 1.0 };
+
+struct Builder(Scene);
+
+fn scene() -> Builder {
+    Builder(Scene::new(100, 10.0))
+}
+
+impl Builder {
+    fn group(&mut self, path: &str) -> usize {
+        let paths: Vec<_> = lineage(path).collect();
+        paths.into_iter().rev().fold(Scene::ROOT, |parent, path| {
+            let settings = self.0.default_settings();
+            (self.0.find(path)).unwrap_or_else(|| self.0.add_group(path, Some(parent), settings))
+        })
+    }
+
+    fn load(mut self, path: &str, cpus: &[u16], demand: Demand) -> Self {
+        let group = self.group(path);
+        self.0.loads.push(Load {
+            group,
+            cpus: cpus.iter().copied().collect(),
+            is_real_time: path == "/real-time",
+            demand,
+        });
+        self
+    }
+
+    fn set(mut self, path: &str, change: impl FnOnce(&mut Settings)) -> Self {
+        let group = self.group(path);
+        change(&mut self.0.groups[group].settings);
+        self
+    }
+
+    fn play(self) -> Vec<Outcome> {
+        simulate(&self.0).loads
+    }
+
+    #[track_caller]
+    fn assert_cores(self, expected: &[f64]) {
+        let cores: Vec<_> = self.play().iter().map(|it| it.cpu / 10.0).collect();
+        let is_close = cores
+            .iter()
+            .zip(expected)
+            .all(|(a, b)| (a - b).abs() < 0.012);
+        assert!(is_close, "{cores:?}, not {expected:?}");
+    }
+}
+
+#[test]
+fn only_the_weights_where_two_paths_part_count() {
+    let two = || scene().load("/a/x", &[1], SPIN).load("/b", &[1], SPIN);
+    two()
+        .set("/a/x", |it| it.weight = 4000)
+        .assert_cores(&[0.5, 0.5]);
+    two()
+        .set("/a", |it| it.weight = 300)
+        .assert_cores(&[0.75, 0.25]);
+    two()
+        .set("/b", |it| it.idle = Some(true))
+        .assert_cores(&[1.0, 0.0]);
+}
+
+#[test]
+fn a_groups_weight_is_split_over_its_cpus() {
+    let split = scene().load("/a/x", &[0], SPIN).load("/a/y", &[1], SPIN);
+    split
+        .load("/b", &[1], SPIN)
+        .assert_cores(&[1.0, 0.333, 0.667]);
+}
+
+#[test]
+fn a_thread_takes_a_free_cpu_but_never_more_than_one() {
+    let free = scene().load("/a", &[0, 1, 2], SPIN).load("/b", &[1], SPIN);
+    free.set("/a", |it| it.weight = 10_000)
+        .assert_cores(&[1.0, 1.0]);
+    let many = Demand::Constant { threads: 300.0 };
+    let cpus: Vec<_> = (0..200).collect();
+    let large = scene().load("/a", &cpus, SPIN).load("/b", &cpus, many);
+    large.assert_cores(&[1.0, 199.0]);
+}
+
+#[test]
+fn real_time_threads_ignore_weights_and_quotas() {
+    let (work, sleep) = (0.06, 0.04 - 0.06 / 19.0);
+    let paced = Demand::Paced {
+        threads: 1,
+        work,
+        sleep,
+    };
+    let both = scene()
+        .load("/a", &[1], SPIN)
+        .load("/real-time", &[1], paced);
+    let both = both.set("/real-time", |it| it.quota = Some(ms(10)));
+    both.set("/a", |it| it.weight = 10_000)
+        .assert_cores(&[0.4, 0.6]);
+}
+
+#[test]
+fn a_quota_freezes_everything_under_it_for_the_rest_of_the_period() {
+    let siblings = scene().load("/p/a", &[0], SPIN).load("/p/b", &[1], SPIN);
+    let played = siblings.set("/p", |it| it.quota = Some(ms(60))).play();
+    for outcome in played {
+        assert!((outcome.cpu - 3.0).abs() < 1e-3 && (outcome.frozen - 7.0).abs() < 1e-3);
+        assert_eq!(outcome.throttled_periods, outcome.periods);
+        let stall = outcome.freezes.p99(Duration::from_secs(10));
+        assert!((ms(65)..ms(73)).contains(&stall), "{stall:?}");
+    }
+}
+
+#[test]
+fn a_burst_or_a_longer_period_takes_in_a_spike() {
+    let spike = |second| Job {
+        arrives: f64::from(second) + 0.4,
+        work: 0.07,
+    };
+    let throttled_periods = |change: fn(&mut Settings)| {
+        let jobs = Demand::Jobs {
+            threads: 1,
+            jobs: (0..10).map(spike).collect(),
+        };
+        let limited = scene()
+            .load("/a", &[0], jobs)
+            .set("/a", |it| it.quota = Some(ms(40)));
+        limited.set("/a", change).play()[0].throttled_periods
+    };
+    assert_eq!(throttled_periods(|_| {}), 10);
+    assert_eq!(throttled_periods(|it| it.burst = Some(ms(20))), 10);
+    assert_eq!(throttled_periods(|it| it.burst = Some(ms(40))), 0);
+    assert_eq!(
+        throttled_periods(|it| (it.quota, it.period) = (Some(ms(80)), ms(200))),
+        0
+    );
+}

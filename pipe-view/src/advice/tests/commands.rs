@@ -1,0 +1,124 @@
+use pipe_core::model::identity::{Description, Owner, Qos, Standalone};
+
+use super::*;
+use crate::advice::{command, summary};
+
+fn first_command(finding: &Finding) -> Option<String> {
+    command(&actions(finding)[0], &node())
+}
+
+fn pod(qos: Qos, pod: &str, millicores: u64) -> Description {
+    let mut description = named(pod, 1).requesting(millicores);
+    let class = match qos {
+        Qos::Guaranteed => "",
+        Qos::Burstable => "/burstable",
+        Qos::BestEffort => "/besteffort",
+    };
+    description.path = format!("/kubepods{class}/{pod}/app");
+    if let Owner::Pod(pod) = &mut description.owner {
+        (pod.root, pod.qos) = (description.path.clone(), qos);
+    }
+    description
+}
+
+/// With the weights that the kubelet would give it and its pod.
+fn with_pod(sample: Sample, id: u64, pod: Description, weight: u32) -> Sample {
+    let path = pod.path.clone();
+    let weigh = |sample: Sample, path| sample.setting(path, |it| it.settings.weight = weight);
+    let sample = weigh(weigh(sample, &*path), path.trim_end_matches("/app"));
+    sample.describing(id, pod).threads(id, spinning(1, &[1]))
+}
+
+fn throttled(description: Description) -> Finding {
+    let path = description.path.clone();
+    let mut sample = second();
+    if let Some(pod) = path.strip_suffix("/app") {
+        sample = sample.quota(pod, 0.5, 0);
+    }
+    let sample = (sample.describing(1, description.limited_to(0.5)))
+        .quota(&path, 0.5, 10)
+        .threads(1, spinning(1, &[1]));
+    judge(sample.with(ran(1, 500).frozen(50, 1, 1)).lasting(6))
+}
+
+#[test]
+fn a_pods_limit_is_set_on_its_workload_and_written_to_the_pod_first() {
+    let burstable = throttled(pod(Qos::Burstable, "cart-0", 250));
+    let set = "kubectl set resources statefulset/cart -n shop -c app --limits=cpu=1050m";
+    assert_eq!(first_command(&burstable).unwrap(), set);
+    assert_eq!(
+        summary(&actions(&burstable)[0], &burstable)
+            .split(" The")
+            .next(),
+        Some("Raise the limit from 0.5 to 1.05 cores.")
+    );
+    let written =
+        ["", "/app"].map(|it| format!("/kubepods/burstable/cart-0{it}/cpu.max=105000 100000"));
+    assert_eq!(first_writes(&burstable), written);
+
+    let guaranteed = throttled(pod(Qos::Guaranteed, "cart-0", 500));
+    assert_eq!(
+        first_command(&guaranteed).unwrap(),
+        format!("{set} --requests=cpu=1050m")
+    );
+    let bare = first_command(&throttled(pod(Qos::Burstable, "solo", 250))).unwrap();
+    assert!(
+        bare.starts_with("kubectl patch pod solo -n shop --subresource=resize -p '{"),
+        "{bare}"
+    );
+}
+
+#[test]
+fn each_owner_gets_its_own_command() {
+    let service = first_command(&throttled(host("/system.slice/api.service")));
+    assert_eq!(
+        service.unwrap(),
+        "systemctl set-property -- api.service 'CPUQuota=105%'"
+    );
+    let docker = Description {
+        owner: Owner::Standalone(Standalone {
+            root: "/docker/3f2a".to_owned(),
+            runtime: "docker".to_owned(),
+            container_id: "3f2a9c1b7d4e5555".to_owned(),
+            process: None,
+        }),
+        ..host("/docker/3f2a")
+    };
+    assert_eq!(
+        first_command(&throttled(docker)).unwrap(),
+        "docker update --cpus=1.05 3f2a9c1b7d4e"
+    );
+    let odd = first_command(&throttled(host("/it's $(odd)"))).unwrap();
+    assert_eq!(
+        odd,
+        r"echo '105000 100000' > '/sys/fs/cgroup/it'\''s $(odd)/cpu.max'"
+    );
+}
+
+#[test]
+fn a_request_helps_against_a_pod_but_not_against_a_system_service() {
+    let cart = || with_pod(second(), 1, pod(Qos::Burstable, "cart-0", 500), 20);
+    let beside_a_pod = with_pod(cart(), 2, pod(Qos::Burstable, "encode-7", 500), 20);
+    let finding = judge(contending(beside_a_pod).lasting(6));
+    let set = first_command(&finding).unwrap();
+    assert!(
+        set.starts_with("kubectl set resources statefulset/cart -n shop -c app --requests=cpu=2"),
+        "{set}"
+    );
+
+    let beside_a_service = with_row(cart(), 2, "/system.slice/backup.service", spinning(1, &[1]));
+    let finding = judge(contending(beside_a_service).lasting(6));
+    assert_eq!(
+        first_command(&finding).unwrap(),
+        "systemctl set-property -- system.slice CPUWeight=25"
+    );
+}
+
+#[test]
+fn where_kubernetes_has_no_setting_there_is_no_command_and_the_summary_says_so() {
+    let sample = with_pod(second(), 1, pod(Qos::BestEffort, "cart-0", 0), 1);
+    let sample = with_pod(sample, 2, pod(Qos::BestEffort, "encode-7", 0), 1);
+    let finding = judge(contending(sample).lasting(6));
+    assert_eq!(first_command(&finding), None);
+    assert_says(&finding, "neighbor", "would make it Burstable");
+}
