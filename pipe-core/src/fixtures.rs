@@ -216,6 +216,7 @@ pub fn waking(threads: u32, sleeps: u64, cpus: &[u16]) -> Threads {
     Threads {
         active: threads,
         sleeps,
+        sleeps_ever: sleeps * 1000,
         allowed: cpus.iter().copied().collect(),
         process_id: 4242,
         ..Threads::default()

@@ -149,6 +149,7 @@ fn a_recording_has_the_settings_and_threads_of_the_scene() {
         active: 3,
         saturated: 3,
         sleeps: 0,
+        sleeps_ever: threads_of(third, &web).sleeps_ever.min(3 * 4),
         is_real_time: false,
         allowed: [0].into(),
         cpuset: None,
@@ -156,7 +157,10 @@ fn a_recording_has_the_settings_and_threads_of_the_scene() {
     };
     assert_eq!(threads_of(third, &web), &spinning);
     let napping = threads_of(third, &batch);
-    assert!(napping.active == 1 && napping.sleeps > 0, "{napping:?}");
+    assert!(
+        napping.active == 1 && (1..napping.sleeps_ever).contains(&napping.sleeps),
+        "{napping:?}"
+    );
     assert!(napping.allowed.iter().eq(third.idle.iter().map(|it| &it.0)));
     assert!(threads_of(third, &urgent).is_real_time);
     if let Some(pinned) = &pinned {

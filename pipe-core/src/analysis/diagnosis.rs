@@ -1,5 +1,6 @@
 //! What lies behind a verdict: which quota ran out, who held the CPUs, and what kept the row on them.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::verdict::{Harm, harm, interrupted_share};
@@ -13,7 +14,7 @@ use crate::model::snapshot::{Row, Snapshot};
 /// A container that uses exactly its request measures a little over it half of the time.
 const REQUEST_TOLERANCE: f64 = 1.05;
 /// A CPU that was idle for this share of the time has room for another load.
-const FREE: f64 = 0.6;
+pub const FREE: f64 = 0.6;
 
 pub fn advice(row: &Row, node: &Snapshot, verdict: Verdict, budget: Duration) -> Advice {
     let harm = harm(row, node, budget).filter(|_| verdict != Verdict::Interrupted);
@@ -118,9 +119,23 @@ fn main_culprit(harm: &Harm, node: &Snapshot) -> Option<MainCulprit> {
 
 fn pinning(row: &Row, node: &Snapshot) -> Option<Pinning> {
     let (threads, allowed) = (node.threads_of(row)?, node.cpus_of(row));
-    let own = node.seconds_under_present_settings(row);
-    // Each second counts by how long the row waited in it.
-    let (mut idle, mut waited) = (std::collections::BTreeMap::<u16, f64>::new(), 0.0);
+    let free = idle_elsewhere(row, node)
+        .into_iter()
+        .filter(|it| it.1 >= FREE);
+    let free: Cpus = free.map(|it| it.0).collect();
+    let cpuset = threads.cpuset.as_ref().filter(|it| it.cpus == allowed);
+    (!free.is_empty() && row.container.is_one_load()).then(|| Pinning {
+        cpuset: cpuset.map(|it| it.path.clone()),
+        allowed,
+        free,
+    })
+}
+
+/// The CPUs that a row may not run on, idlest first, with the share of the time that each was idle
+/// while the row waited.
+pub fn idle_elsewhere(row: &Row, node: &Snapshot) -> Vec<(u16, f64)> {
+    let (own, allowed) = (node.seconds_under_present_settings(row), node.cpus_of(row));
+    let (mut idle, mut waited) = (BTreeMap::<u16, f64>::new(), 0.0);
     for second in node.excerpt.seconds.iter().filter(|it| !it.idle.is_empty()) {
         let Ok(at) = own.binary_search_by_key(&second.number, |it| it.number) else {
             continue;
@@ -131,12 +146,10 @@ fn pinning(row: &Row, node: &Snapshot) -> Option<Pinning> {
             *idle.entry(cpu).or_default() += weight * ratio(time, second.duration);
         }
     }
-    idle.retain(|_, idle| *idle >= FREE * waited);
-    let free: Cpus = idle.into_keys().collect();
-    let cpuset = threads.cpuset.as_ref().filter(|it| it.cpus == allowed);
-    (!free.is_empty() && row.container.cgroup != "/").then(|| Pinning {
-        cpuset: cpuset.map(|it| it.path.clone()),
-        allowed,
-        free,
-    })
+    let mut idle: Vec<_> = idle
+        .into_iter()
+        .map(|(cpu, idle)| (cpu, idle / waited))
+        .collect();
+    idle.sort_by(|a, b| b.1.total_cmp(&a.1));
+    idle
 }

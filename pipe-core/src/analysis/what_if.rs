@@ -4,7 +4,7 @@ use super::draft::Draft;
 use crate::model::report::{AdvisedLimit, Finding, Report};
 use crate::model::snapshot::{Row, Snapshot};
 use crate::model::trial::{Outlook, Trial};
-use crate::scheduler::{Model, Purpose, TARGET};
+use crate::scheduler::{Demand, Model, Purpose, TARGET};
 
 /// Two seconds of running. Fewer periods say nothing about one in a hundred.
 const ENOUGH_PERIODS: u64 = 20;
@@ -70,6 +70,10 @@ fn modelled(model: &Model, trial: &Trial) -> Outlook {
         draft.scene.loads[TARGET].demand.set_threads(threads);
     }
 
+    let threads = trial.threads.unwrap_or(model.rows[TARGET].threads).into();
+    if model.hides_demand(TARGET) {
+        draft.scene.loads[TARGET].demand = Demand::Constant { threads };
+    }
     let mut forecast = model.forecast(&draft.scene)[TARGET];
     let row = model.rows[TARGET].row;
     // The replay covers every second of a long run. It knows no other quota, period or burst.

@@ -34,8 +34,16 @@ struct Block {
 }
 
 impl ExcerptKeeper {
-    pub fn excerpt(&self) -> Arc<Excerpt> {
-        self.excerpt.clone()
+    /// With the waits that the latest sample left `unfinished`, which would otherwise pass for sleep.
+    pub fn excerpt(&self, unfinished: &[Delta]) -> Arc<Excerpt> {
+        let mut excerpt = self.excerpt.clone();
+        for delta in unfinished {
+            let row = Arc::make_mut(&mut excerpt).rows.get_mut(&delta.id);
+            if let Some(last) = row.and_then(|row| row.seconds.last_mut()) {
+                last.waited += delta.waited;
+            }
+        }
+        excerpt
     }
 
     pub fn add(&mut self, sample: &Sample, deltas: &[Delta], directory: &Directory) {
@@ -170,6 +178,7 @@ fn threads_by_container(sample: &Sample, directory: &Directory) -> BTreeMap<Cont
             sum.active = sum.active.saturating_add(threads.active);
             sum.saturated = sum.saturated.saturating_add(threads.saturated);
             sum.sleeps = sum.sleeps.saturating_add(threads.sleeps);
+            sum.sleeps_ever = sum.sleeps_ever.saturating_add(threads.sleeps_ever);
             sum.allowed.extend(&threads.allowed);
         })
         .or_insert_with(|| threads.clone());

@@ -110,11 +110,12 @@ impl Window {
             .map(|(&id, tally)| (id, tally.clone()))
             .collect();
         let new = || Tally::new(&self.what_if);
-        for delta in fold(&self.unfinished, &self.directory) {
+        let unfinished = fold(&self.unfinished, &self.directory);
+        for delta in &unfinished {
             tallies
                 .entry(delta.id)
                 .or_insert_with(new)
-                .add(&delta, Duration::ZERO);
+                .add(delta, Duration::ZERO);
         }
 
         let mut caused = FxHashMap::<_, Duration>::default();
@@ -144,7 +145,7 @@ impl Window {
             duration: self.duration,
             losses: self.losses.clone(),
             rows: rows.collect(),
-            excerpt: self.excerpt.excerpt(),
+            excerpt: self.excerpt.excerpt(&unfinished),
         }
     }
 

@@ -15,7 +15,7 @@ pub struct Action {
     pub edits: Vec<Edit>,
     /// `None` where the model has nothing to say, as for interrupts.
     pub expected: Option<Forecast>,
-    /// The limit hid the demand, so `expected` is for threads that never run out of work.
+    /// The limit hid the demand, so `expected` rests on a guess at it.
     pub is_guess: bool,
     /// The other rows whose wait ratio it changes, worst hit first.
     pub costs: Vec<Cost>,

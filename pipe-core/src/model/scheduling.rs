@@ -63,6 +63,9 @@ pub struct Threads {
     pub saturated: u32,
     /// How often the active ones went to sleep.
     pub sleeps: u64,
+    /// The same, since they started. A service that is behind with its work has slept before, and
+    /// a computation has not.
+    pub sleeps_ever: u64,
     /// Whether most of the cgroup's CPU time went to real-time or deadline threads.
     pub is_real_time: bool,
     /// The CPUs on which any active thread may run.
@@ -77,6 +80,8 @@ pub struct Threads {
 pub struct Cpuset {
     /// Of the highest cgroup that has these CPUs. On cgroup v1, it is in the cpuset hierarchy.
     pub path: String,
+    /// Of the cgroup that the thread is in: `path`, or one below it.
+    pub inner_path: String,
     pub cpus: Cpus,
     /// The most that it could be given.
     pub parent_cpus: Cpus,

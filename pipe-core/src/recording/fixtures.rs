@@ -149,10 +149,12 @@ pub fn run_with_scheduling(seconds: u64) -> Vec<Sample> {
             active: 4,
             saturated: 1,
             sleeps: 200 + second,
+            sleeps_ever: 9000 + 200 * second,
             is_real_time: id == 3,
             allowed: [1, 300].into(),
             cpuset: (id == 2).then(|| Cpuset {
                 path: "/pinned".into(),
+                inner_path: "/pinned/inner".into(),
                 cpus: [1, 2, 300].into(),
                 parent_cpus: (0..=300).collect(),
             }),

@@ -69,10 +69,12 @@ fn take_group(input: &mut Source) -> Option<Group> {
 
 fn put_threads(out: &mut Sink, threads: &Threads) {
     out.put(General, (threads.active, threads.saturated, threads.sleeps));
+    out.put(General, threads.sleeps_ever);
     out.put(General, threads.is_real_time);
     put_cpus(out, &threads.allowed);
     out.put(General, threads.cpuset.as_ref().map(|cpuset| &cpuset.path));
     if let Some(cpuset) = &threads.cpuset {
+        out.put(General, &cpuset.inner_path);
         put_cpus(out, &cpuset.cpus);
         put_cpus(out, &cpuset.parent_cpus);
     }
@@ -84,12 +86,14 @@ fn take_threads(input: &mut Source) -> Option<Threads> {
         active: input.take(General)?,
         saturated: input.take(General)?,
         sleeps: take_count(input)?,
+        sleeps_ever: take_count(input)?,
         is_real_time: input.take(General)?,
         allowed: take_cpus(input)?,
         cpuset: match input.take(General)? {
             None => None,
             Some(path) => Some(Cpuset {
                 path,
+                inner_path: input.take(General)?,
                 cpus: take_cpus(input)?,
                 parent_cpus: take_cpus(input)?,
             }),

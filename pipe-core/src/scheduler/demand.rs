@@ -8,6 +8,9 @@ const MAX_JOBS_PER_SLICE: f64 = 8.0;
 const MAX_JOBS_PER_THROTTLED_SLICE: f64 = 30.0;
 const MAX_CYCLES_PER_SECOND: f64 = 200.0;
 
+/// A service that never caught up is taken to want this many times what it got. It is a guess.
+const SHORTFALL: f64 = 1.6;
+
 /// The shape of the work that arrived in the seconds in which a quota flattened it.
 #[derive(Clone, Copy, Debug)]
 pub struct Bursts {
@@ -35,37 +38,25 @@ impl Bursts {
 
 /// Jobs are laid out `repeats` times over, each time at other random instants.
 pub fn infer(observed: &Observed, bursts: Bursts, repeats: u32) -> Demand {
-    let threads = observed.threads;
-    let runnable = observed.runnable_threads();
-    let asleep = (f64::from(threads) - runnable) * observed.elapsed();
-    let asleep_share = 1.0 - runnable / f64::from(threads);
-    let sleeps = observed.sleeps.unwrap_or(0.0);
-    let sleeps_regularly = sleeps >= 1.5 * f64::from(threads) * observed.elapsed();
-
-    if sleeps_regularly && asleep_share > 0.02 && is_steady(observed) {
-        let (work, sleep) = (observed.cpu() / sleeps, asleep / sleeps);
-        let cycles = f64::from(threads) / (work + sleep);
-        let merged = (cycles / MAX_CYCLES_PER_SECOND).max(1.0);
-        if (work + sleep) * merged < Observed::SLICE / 2.0 || merged == 1.0 {
-            return Demand::Paced {
-                threads,
-                work: work * merged,
-                sleep: sleep * merged,
-            };
-        }
+    if let Some(paced) = paced(observed) {
+        return paced;
     }
-    if asleep_share < 0.05 {
+    let (threads, is_behind) = (observed.threads, never_caught_up(observed));
+    let is_held = observed.usage.wait_ratio() > 0.1;
+    if is_behind && !(observed.has_slept_before && is_held) {
+        let runnable = observed.runnable_threads();
+        let all = runnable > 0.9 * f64::from(threads);
         return Demand::Constant {
-            threads: threads.into(),
+            threads: if all { threads.into() } else { runnable },
         };
-    }
-    if f64::from(observed.saturated_threads()) > runnable / 2.0 {
-        return Demand::Constant { threads: runnable };
     }
     let mut random = fastrand::Rng::with_seed(observed.row.id.0);
     let (mut jobs, mut now) = (Vec::new(), 0.0);
     for _ in 0..repeats {
-        lay_out(observed, bursts, &mut now, &mut random, &mut jobs);
+        match is_behind {
+            true => guess(observed, &mut now, &mut random, &mut jobs),
+            false => lay_out(observed, bursts, &mut now, &mut random, &mut jobs),
+        }
     }
     jobs.sort_by(|a, b| a.arrives.total_cmp(&b.arrives));
     let busiest = observed.slices().flat_map(|(slices, _)| slices);
@@ -73,6 +64,46 @@ pub fn infer(observed: &Observed, bursts: Bursts, repeats: u32) -> Demand {
     Demand::Jobs {
         threads: threads.max(at_once as u32),
         jobs: jobs.into(),
+    }
+}
+
+/// Whether most of its work was done by threads that always had more.
+pub fn never_caught_up(observed: &Observed) -> bool {
+    let runnable = observed.runnable_threads();
+    let is_saturated = runnable > 0.95 * f64::from(observed.threads)
+        || f64::from(observed.saturated_threads()) > runnable / 2.0;
+    is_saturated && paced(observed).is_none()
+}
+
+/// `None` unless its threads sleep regularly and use the CPU evenly.
+fn paced(observed: &Observed) -> Option<Demand> {
+    let (threads, sleeps) = (f64::from(observed.threads), observed.sleeps?);
+    let asleep = (threads - observed.runnable_threads()) * observed.elapsed();
+    let thread_time = threads * observed.elapsed();
+    if sleeps < 1.5 * thread_time || asleep < 0.02 * thread_time || !is_steady(observed) {
+        return None;
+    }
+    let merged = (sleeps / observed.elapsed() / MAX_CYCLES_PER_SECOND).max(1.0);
+    let (work, sleep) = (observed.cpu() / sleeps * merged, asleep / sleeps * merged);
+    (merged == 1.0 || work + sleep < Observed::SLICE / 2.0).then_some(Demand::Paced {
+        threads: observed.threads,
+        work,
+        sleep,
+    })
+}
+
+/// Requests for a service that was behind with its work throughout.
+fn guess(observed: &Observed, now: &mut f64, random: &mut fastrand::Rng, jobs: &mut Vec<Job>) {
+    let got = observed.cpu() / observed.elapsed();
+    let wanted = (got * SHORTFALL).max(got + 0.1 * f64::from(observed.threads));
+    let bursts = Bursts {
+        size: (wanted / 60.0).max(0.005),
+        width: 1,
+    };
+    for (slices, _) in observed.slices() {
+        let length = slices.len() as f64 * Observed::SLICE;
+        scatter(wanted * length, bursts, *now, length, random, jobs);
+        *now += length;
     }
 }
 

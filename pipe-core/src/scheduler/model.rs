@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::demand::{Bursts, infer};
-use super::observed::{Observed, always_has_work};
+use super::demand::{Bursts, infer, never_caught_up};
+use super::observed::{Observed, Span, always_has_work};
 use super::scene::{Demand, GroupIndex, Load, LoadIndex, Scene};
 use super::simulate::{Play, simulate};
 use crate::model::cause::Cause;
@@ -44,17 +44,17 @@ impl<'a> Model<'a> {
     /// `None` if no second of the row is kept from after its settings last changed.
     pub fn of(row: &'a Row, node: &'a Snapshot, purpose: Purpose) -> Option<Self> {
         let seconds = seconds_for(row, node, purpose);
-        let slices: f64 = seconds.iter().map(|it| f64::from(it.slices)).sum();
-        let observe = |row| Observed::new(row, &seconds, &node.excerpt);
+        let span = Span::of(row, seconds, &node.excerpt);
+        let observe = |row| Observed::new(row, &span, &node.excerpt);
         let target = observe(row);
-        if slices == 0.0 || target.usage.runnable().is_zero() || row.container.is_other() {
+        let once = target.slices().map(|it| it.0.len()).sum::<usize>() as f64 * Observed::SLICE;
+        if once == 0.0 || target.usage.runnable().is_zero() || row.container.is_other() {
             return None;
         }
         let others = node.rows.iter().filter(|it| it.id != row.id).map(observe);
         let (neighbors, rest) = closest(&target, others.collect(), node);
         let rows: Vec<_> = [target].into_iter().chain(neighbors).collect();
 
-        let once = slices * Observed::SLICE;
         let jobs = rows
             .iter()
             .map(|it| match infer(it, Bursts::as_seen(it), 1) {
@@ -102,11 +102,18 @@ impl<'a> Model<'a> {
         always_has_work(observed.row, &observed.usage, &self.node.excerpt)
     }
 
+    /// Whether it computes without pause, rather than answer requests.
+    pub fn is_batch(&self, load: LoadIndex) -> bool {
+        let runs_for_long = self.rows[load].work_per_wake_up() >= 0.002;
+        let is_constant = matches!(self.scene.loads[load].demand, Demand::Constant { .. });
+        runs_for_long && is_constant && self.rows[load].row.container.is_one_load()
+    }
+
     /// Whether the row never ran out of work, so that nothing tells how much more it wanted.
     pub fn hides_demand(&self, load: LoadIndex) -> bool {
         let observed = &self.rows[load];
         let is_held = observed.throttled() > 0.1 * observed.cpu();
-        is_held && matches!(self.scene.loads[load].demand, Demand::Constant { .. })
+        is_held && never_caught_up(observed)
     }
 }
 
@@ -115,14 +122,9 @@ fn seconds_for<'a>(row: &Row, node: &'a Snapshot, purpose: Purpose) -> Vec<&'a S
     let (Some(first), Some(last)) = (own.first(), own.last()) else {
         return Vec::new();
     };
-    let mut seconds: Vec<_> = (node.excerpt.seconds.iter())
+    let seconds: Vec<_> = (node.excerpt.seconds.iter())
         .filter(|it| (first.number..=last.number).contains(&it.number) && it.slices > 0)
         .collect();
-    // It may have started or stopped within the outer seconds, which would look like sleep.
-    if seconds.len() >= 4 || seconds.len() == 3 && first.number > 0 {
-        seconds.pop();
-        seconds.remove(0);
-    }
     match purpose {
         Purpose::Remedy => {
             let waited = |second: &&Second| {
@@ -278,7 +280,10 @@ fn add_the_rest(scene: &mut Scene, rest: &[Observed], node: &Snapshot) {
 fn fit_bursts(scene: &mut Scene, load: LoadIndex, observed: &Observed, repeats: u32) {
     let frozen = observed.frozen / observed.elapsed();
     let is_worth_it = frozen > if load == TARGET { 0.0 } else { 0.05 };
-    if !is_worth_it || !matches!(scene.loads[load].demand, Demand::Jobs { .. }) {
+    if !is_worth_it
+        || never_caught_up(observed)
+        || !matches!(scene.loads[load].demand, Demand::Jobs { .. })
+    {
         return;
     }
     let (seen, smallest) = (Bursts::as_seen(observed), Bursts::smallest(observed));

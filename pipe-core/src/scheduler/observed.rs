@@ -9,23 +9,62 @@ use crate::model::snapshot::{Row, Usage};
 
 /// A thread that is runnable for this share of the time loses throughput when it waits.
 const BUSY: f64 = 0.6;
+/// A thread may sleep this often while it starts, for its files and for other threads.
+const SLEEPS_TO_START: u64 = 4;
+
+/// Some seconds, without the slices at either end in which one row had not started or had ended.
+pub struct Span<'a> {
+    seconds: Vec<&'a Second>,
+    slices_before: usize,
+    slices_after: usize,
+}
+
+impl<'a> Span<'a> {
+    pub fn of(row: &Row, seconds: Vec<&'a Second>, excerpt: &Excerpt) -> Self {
+        let own = excerpt.rows.get(&row.id).map_or(&[][..], |it| &it.seconds);
+        let used = |second: Option<&&Second>, own: Option<&RowSecond>| {
+            let own = own.filter(|own| Some(own.number) == second.map(|it| it.number));
+            own.map_or(Vec::new(), |own| own.cpu_slices.to_vec())
+        };
+        let (first, last) = (
+            used(seconds.first(), own.first()),
+            used(seconds.last(), own.last()),
+        );
+        // A row that is frozen at the end is still there.
+        let was_frozen = own.last().is_some_and(|it| !it.throttled_wall.is_zero());
+        let idle_at_end = last.iter().rev().position(|&it| it > 0).unwrap_or(0);
+        Self {
+            slices_before: first.iter().position(|&it| it > 0).unwrap_or(0),
+            slices_after: if was_frozen && idle_at_end <= 2 {
+                0
+            } else {
+                idle_at_end
+            },
+            seconds,
+        }
+    }
+}
 
 pub struct Observed<'a> {
     pub row: &'a Row,
     pub seconds: Vec<(&'a Second, Option<&'a RowSecond>)>,
+    /// The slices left out at the start and at the end.
+    ends: (usize, usize),
     pub usage: Usage,
     pub frozen: f64,
     /// How many threads share its work.
     pub threads: u32,
     /// How often they went to sleep, where that is known.
     pub sleeps: Option<f64>,
+    /// Whether its threads have slept more often in their lives than a program does to start.
+    pub has_slept_before: bool,
 }
 
 impl<'a> Observed<'a> {
-    pub fn new(row: &'a Row, seconds: &[&'a Second], excerpt: &'a Excerpt) -> Self {
+    pub fn new(row: &'a Row, span: &Span<'a>, excerpt: &'a Excerpt) -> Self {
         let own = excerpt.rows.get(&row.id).map_or(&[][..], |it| &it.seconds);
         let find = |second: &Second| own.binary_search_by_key(&second.number, |it| it.number);
-        let seconds: Vec<_> = (seconds.iter())
+        let seconds: Vec<_> = (span.seconds.iter())
             .map(|&second| (second, find(second).ok().map(|at| &own[at])))
             .collect();
         let (mut usage, mut frozen) = (Usage::default(), Duration::ZERO);
@@ -41,6 +80,11 @@ impl<'a> Observed<'a> {
                 cpu_counted += own.cpu;
             }
         }
+        let ends = (span.slices_before, span.slices_after);
+        usage.elapsed = usage
+            .elapsed
+            .saturating_sub(SLICE * (ends.0 + ends.1) as u32);
+        let threads = excerpt.rows.get(&row.id).and_then(|it| it.threads.as_ref());
         let counted = usual_threads(seconds.iter().filter_map(|(_, own)| *own), |it| it.active);
         // Threads that live for less than a second are not counted, but their waiting tells.
         let runnable = usage.runnable().as_secs_f64() / usage.elapsed.as_secs_f64().max(1e-3);
@@ -52,7 +96,10 @@ impl<'a> Observed<'a> {
         Self {
             row,
             seconds,
+            ends,
             usage,
+            has_slept_before: threads
+                .is_some_and(|it| it.sleeps_ever > SLEEPS_TO_START * u64::from(it.active)),
             frozen: frozen.as_secs_f64(),
             threads: counted.unwrap_or(0).max(inferred as u32).clamp(1, 4096),
             sleeps: (!cpu_counted.is_zero())
@@ -100,11 +147,17 @@ impl<'a> Observed<'a> {
 
     /// The CPU time in each slice of each second.
     pub fn slices(&self) -> impl Iterator<Item = (Vec<f64>, Option<&RowSecond>)> {
-        self.seconds.iter().map(|&(second, own)| {
+        self.seconds.iter().enumerate().map(|(at, &(second, own))| {
             let count = usize::from(second.slices);
             let used = own.iter().flat_map(|own| &own.cpu_slices);
             let mut slices: Vec<_> = used.map(|&micros| f64::from(micros) / 1e6).collect();
             slices.resize(count, 0.0);
+            if at + 1 == self.seconds.len() {
+                slices.truncate(count.saturating_sub(self.ends.1));
+            }
+            if at == 0 {
+                slices.drain(..self.ends.0.min(slices.len()));
+            }
             (slices, own)
         })
     }

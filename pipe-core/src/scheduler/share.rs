@@ -55,29 +55,62 @@ impl<'a> Sharer<'a> {
         cores
     }
 
-    /// The threads of each load in each pool. Like the load balancer, it fills the emptiest first.
+    /// The threads of each load in each pool. Like the load balancer, it takes a free CPU if there
+    /// is one, and else the one that carries the least weight.
     fn place(&self, threads: &[f64]) -> Vec<Vec<f64>> {
+        /// Threads are placed one by one, or in this many lots.
+        const LOTS: f64 = 16.0;
+        if self.pools.len() == 1 {
+            return vec![threads.to_vec()];
+        }
+        let weights = self.weights(&[threads.to_vec()]).remove(0);
         let mut placed = vec![vec![0.0; threads.len()]; self.pools.len()];
+        let mut carried = vec![0.0; self.pools.len()];
         for &load in (self.placing_order.iter()).filter(|&&load| threads[load] > 0.0) {
-            let per_cpu = |at: usize| placed[at].iter().sum::<f64>() / self.pools[at].cpus;
-            let mut open: Vec<_> = (0..self.pools.len())
-                .filter(|&at| self.pools[at].admits[load])
-                .map(|at| (per_cpu(at), at))
-                .collect();
-            open.sort_by(|a, b| a.0.total_cmp(&b.0));
-            let (mut cpus, mut held, mut level) = (0.0, threads[load], f64::INFINITY);
-            for &(per_cpu, at) in &open {
-                if per_cpu < level {
-                    cpus += self.pools[at].cpus;
-                    held += per_cpu * self.pools[at].cpus;
-                    level = held / cpus;
+            let lots = threads[load].ceil().min(LOTS);
+            let lot = threads[load] / lots;
+            let weight = lot * self.weight_of_a_thread(load, threads, &weights);
+            for _ in 0..lots as u32 {
+                let burden = |at: usize| {
+                    let free = self.pools[at].cpus - placed[at].iter().sum::<f64>();
+                    match free >= lot / 2.0 {
+                        true => 0.0,
+                        false => carried[at] / self.pools[at].cpus,
+                    }
+                };
+                let open = || (0..self.pools.len()).filter(|&at| self.pools[at].admits[load]);
+                let least = open().map(burden).fold(f64::INFINITY, f64::min);
+                // Between CPUs that carry about the same, a thread moves to and fro.
+                let chosen: Vec<_> = open().filter(|&at| burden(at) <= least * 1.25).collect();
+                let chosen = &chosen[..if least == 0.0 { 1 } else { chosen.len() }];
+                let cpus: f64 = chosen.iter().map(|&at| self.pools[at].cpus).sum();
+                for &at in chosen {
+                    placed[at][load] += lot * self.pools[at].cpus / cpus;
+                    carried[at] += weight * self.pools[at].cpus / cpus;
                 }
-            }
-            for (per_cpu, at) in open {
-                placed[at][load] = (level - per_cpu).max(0.0) * self.pools[at].cpus;
             }
         }
         placed
+    }
+
+    /// Its part of the weight of its topmost group. `weights` has those of the busy groups.
+    fn weight_of_a_thread(&self, load: LoadIndex, threads: &[f64], weights: &[f64]) -> f64 {
+        let scene = self.scene;
+        let of_a_thread = f64::from(scene.default_weight);
+        let inside = |group| {
+            let below = (0..weights.len()).filter(|&it| scene.groups[it].parent == Some(group));
+            let own = (0..threads.len()).filter(|&it| scene.loads[it].group == group);
+            below
+                .map(|it| weights[it])
+                .chain(own.map(|it| threads[it] * of_a_thread))
+                .sum::<f64>()
+        };
+        let groups = scene
+            .lineage(scene.loads[load].group)
+            .filter(|&it| it != Scene::ROOT);
+        groups.fold(of_a_thread, |weight, group| {
+            weight * weights[group] / inside(group)
+        })
     }
 
     /// Takes the real-time threads out of `threads`, and returns the cores that they leave.

@@ -37,7 +37,7 @@ pub fn expectation(action: &Action, finding: &Finding) -> Option<String> {
     let mut words = format!(
         "{} a stall of {} (now {}) and a wait ratio of {} (now {}).",
         if action.is_guess {
-            "At worst,"
+            "At a guess,"
         } else {
             "Expect"
         },

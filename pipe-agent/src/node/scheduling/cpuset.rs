@@ -53,10 +53,10 @@ impl Cpusets {
     }
 }
 
-/// Climbs from `dir` until a cgroup has other CPUs than the one below it.
-fn narrowest(hierarchy: &Hierarchy, dir: &Path) -> io::Result<Option<Cpuset>> {
+/// Climbs from `inner` until a cgroup has other CPUs than the one below it.
+fn narrowest(hierarchy: &Hierarchy, inner: &Path) -> io::Result<Option<Cpuset>> {
     let mut below: Option<(&Path, Cpus)> = None;
-    for dir in (dir.ancestors()).take_while(|dir| dir.starts_with(&hierarchy.mount)) {
+    for dir in (inner.ancestors()).take_while(|dir| dir.starts_with(&hierarchy.mount)) {
         // On cgroup v2, the file exists only as far down as the controller is enabled.
         let Some(list) = text::read_if_present(dir.join(effective_cpus(hierarchy.version)))? else {
             continue;
@@ -65,6 +65,7 @@ fn narrowest(hierarchy: &Hierarchy, dir: &Path) -> io::Result<Option<Cpuset>> {
         if let Some((child, cpus)) = below.filter(|(_, cpus)| *cpus != here) {
             return Ok(Some(Cpuset {
                 path: hierarchy.path_of(child),
+                inner_path: hierarchy.path_of(inner),
                 // A partition's CPUs are taken out of its parent's.
                 parent_cpus: &here | &cpus,
                 cpus,

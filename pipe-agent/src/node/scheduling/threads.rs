@@ -63,6 +63,7 @@ impl Watch {
             active: active.len() as u32,
             saturated: active.iter().filter(|it| it.is_saturated()).count() as u32,
             sleeps: active.iter().map(|it| it.sleeps).sum(),
+            sleeps_ever: active.iter().map(|it| it.thread.sleeps).sum(),
             is_real_time: real_time.map(|it| it.ran).sum::<Duration>() > ran / 2,
             allowed: (active.iter().flat_map(|it| &it.thread.allowed).copied()).collect(),
             cpuset: None,

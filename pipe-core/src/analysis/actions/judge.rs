@@ -89,8 +89,7 @@ impl<'a> Judge<'a> {
                 .map(|it| (it.expected_wait_ratio - it.wait_ratio).max(0.0))
                 .sum();
             let is_enough = self.does_the_job(after);
-            let gain = if is_enough { 1.0 } else { self.gain(after) };
-            let score = gain - cost / 4.0 - intrusion(action);
+            let score = self.gain(after) / 2.0 - cost / 4.0 - intrusion(action);
             let is_ready = action.has_writes() && self.helps(after);
             (
                 !is_ready,
@@ -157,7 +156,7 @@ impl<'a> Judge<'a> {
         let services = self
             .others(draft)
             .filter(|&it| !self.model.always_has_work(it));
-        let is_batch = self.model.always_has_work(TARGET);
+        let is_batch = self.model.is_batch(TARGET);
         services.filter(is_harmed).filter(|_| is_batch).collect()
     }
 
@@ -192,10 +191,13 @@ impl<'a> Judge<'a> {
                 >= (after.throttled_period_ratio * 2.0).max(0.5)
     }
 
-    /// It aims a little under half, so that the waiting is halved even if the forecast is off.
+    /// It aims past what [`Self::helps`] asks, so as to get there even if the forecast is off.
     fn does_the_job(&self, after: Forecast) -> bool {
         let before = self.before[TARGET];
-        after.wait_ratio <= (before.wait_ratio * 0.42).max(NOTICEABLE)
+        after.wait_ratio
+            <= (before.wait_ratio * 0.42)
+                .max(before.wait_ratio - 0.28)
+                .max(NOTICEABLE)
             && after.stall_p99 <= (before.stall_p99 / 3).max(self.budget)
     }
 }

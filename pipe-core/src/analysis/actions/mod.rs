@@ -43,9 +43,9 @@ pub fn actions(row: &Row, advice: &Advice, node: &Snapshot, budget: Duration) ->
     let Some(model) = Model::of(row, node, Purpose::Remedy) else {
         return Vec::new();
     };
-    let (run, pinning) = (Draft::new(&model), advice.pinning.as_ref());
+    let run = Draft::new(&model);
     if matches!(advice.diagnosis, Diagnosis::Interrupted { .. }) {
-        return placement::away_from_interrupts(&run, pinning);
+        return placement::away_from_interrupts(&run);
     }
     let mut judge = Judge::new(&model, budget);
 
@@ -63,7 +63,12 @@ pub fn actions(row: &Row, advice: &Advice, node: &Snapshot, budget: Duration) ->
     offer(Kind::Idle, priority::idle_rivals(&run));
     offer(Kind::Policy, priority::normal_policy(&run));
     offer(Kind::Limit, priority::cap_rivals(&run));
-    offer(Kind::Cpus, placement::onto_free_cpus(&run, pinning));
+    let elsewhere = placement::onto_other_cpus(&run);
+    let also_heavier = elsewhere.last().map(priority::heavier).unwrap_or_default();
+    offer(
+        Kind::Cpus,
+        elsewhere.into_iter().chain(also_heavier).collect(),
+    );
     offer(Kind::Move, placement::apart(&run, budget));
     judge.ranked()
 }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::priority::{rank, rivals};
+use crate::analysis::diagnosis::{FREE, idle_elsewhere};
 use crate::analysis::draft::Draft;
 use crate::model::action::{Action, Change, Kind};
-use crate::model::advice::Pinning;
-use crate::model::excerpt::is_within;
+use crate::model::excerpt::{is_within, lineage};
 use crate::model::scheduling::Cpus;
 use crate::scheduler::{Demand, TARGET};
 
@@ -30,29 +30,24 @@ pub fn fewer_threads<'a>(run: &Draft<'a>) -> Option<Draft<'a>> {
     Some(draft)
 }
 
-/// Onto free CPUs in place of its own, or else onto those as well.
-pub fn onto_free_cpus<'a>(run: &Draft<'a>, pinning: Option<&Pinning>) -> Vec<Draft<'a>> {
+/// Onto free CPUs in place of its own, or else onto the idlest others as well.
+pub fn onto_other_cpus<'a>(run: &Draft<'a>) -> Vec<Draft<'a>> {
     let (node, row) = (run.model.node, run.model.rows[TARGET].row);
-    let (Some(pinning), Some(threads)) = (pinning, node.threads_of(row)) else {
+    let (Some(threads), allowed) = (node.threads_of(row), node.cpus_of(row)) else {
         return Vec::new();
     };
-    let cpuset = threads.cpuset.as_ref().filter(|_| pinning.cpuset.is_some());
-    let is_open = |cpu: &&u16| cpuset.is_none_or(|it| it.parent_cpus.contains(cpu));
-    let wanted = (run.model.rows[TARGET].threads as usize).max(pinning.allowed.len());
-    let free: Cpus = pinning
-        .free
-        .iter()
-        .filter(is_open)
-        .take(wanted)
-        .copied()
-        .collect();
-    let is_inherited = cpuset.is_some_and(|it| {
-        it.path != row.container.cgroup && is_within(&row.container.cgroup, &it.path)
-    });
-    // On cgroup v1, children keep their CPUs when their parent's change.
-    if free.is_empty() || is_inherited && node.node.cgroup_version == 1 {
+    let cpuset = threads.cpuset.as_ref().filter(|it| it.cpus == allowed);
+    let mut others = idle_elsewhere(row, node);
+    others.retain(|(cpu, _)| cpuset.is_none_or(|it| it.parent_cpus.contains(cpu)));
+    others.truncate((run.model.rows[TARGET].threads as usize).max(allowed.len()));
+    if others.is_empty() || !row.container.is_one_load() {
         return Vec::new();
     }
+    let free: Cpus = others
+        .iter()
+        .filter(|it| it.1 >= FREE)
+        .map(|it| it.0)
+        .collect();
     let shares_cpuset = |load: usize| {
         let theirs = node.threads_of(run.model.rows[load].row);
         let theirs = theirs.and_then(|it| it.cpuset.as_ref());
@@ -68,13 +63,34 @@ pub fn onto_free_cpus<'a>(run: &Draft<'a>, pinning: Option<&Pinning>) -> Vec<Dra
         }
         let process_id = threads.process_id;
         match cpuset {
-            Some(cpuset) => draft.note(TARGET, Some(&cpuset.path), Change::Cpuset(cpus)),
+            Some(cpuset) => {
+                // On cgroup v1, children keep their CPUs when their parent's change.
+                let is_v1 = node.node.cgroup_version == 1;
+                let levels = lineage(if is_v1 {
+                    &cpuset.inner_path
+                } else {
+                    &cpuset.path
+                });
+                let levels: Vec<_> = levels.filter(|it| is_within(it, &cpuset.path)).collect();
+                for path in levels.into_iter().rev() {
+                    draft.note(TARGET, Some(path), Change::Cpuset(cpus.clone()));
+                }
+            }
             None => draft.note(TARGET, None, Change::Affinity { process_id, cpus }),
         }
         draft
     };
-    let wider = onto(&pinning.allowed | &free);
-    match free.len() >= pinning.allowed.len() && moving.len() == 1 && !is_inherited {
+    let wider = onto(
+        others
+            .iter()
+            .map(|it| it.0)
+            .chain(allowed.iter().copied())
+            .collect(),
+    );
+    // Taking CPUs away from a cpuset could be refused for the sake of its children.
+    let is_own =
+        cpuset.is_none_or(|it| it.path == it.inner_path && it.path == row.container.cgroup);
+    match free.len() >= allowed.len() && moving.len() == 1 && is_own {
         true => vec![onto(free), wider],
         false => vec![wider],
     }
@@ -95,10 +111,10 @@ pub fn apart<'a>(run: &Draft<'a>, budget: Duration) -> Vec<Draft<'a>> {
 }
 
 /// Interrupts follow their device or their flow, which the model knows nothing of.
-pub fn away_from_interrupts(run: &Draft, pinning: Option<&Pinning>) -> Vec<Action> {
+pub fn away_from_interrupts(run: &Draft) -> Vec<Action> {
     let mut moved = run.clone();
     moved.note(TARGET, None, Change::Move);
-    let elsewhere = onto_free_cpus(run, pinning).into_iter().take(1);
+    let elsewhere = onto_other_cpus(run).into_iter().take(1);
     let drafts = elsewhere
         .map(|it| (Kind::Cpus, it))
         .chain([(Kind::Move, moved)]);

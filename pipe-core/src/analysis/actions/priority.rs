@@ -11,8 +11,8 @@ use crate::scheduler::{GroupIndex, LoadIndex, Model, TARGET};
 
 const FACTORS: [f64; 8] = [2.0, 3.0, 4.0, 8.0, 16.0, 32.0, 100.0, 400.0];
 
-/// The rows that held the target's CPUs, most to blame first. Under a quota that they share, a row
-/// may hold them only once the quota is raised.
+/// The rows that held the target's CPUs, most to blame first, and then the busy ones that it could
+/// meet there: its threads may have queued on one CPU because such a row had the other.
 pub fn rivals(run: &Draft) -> Vec<LoadIndex> {
     let (model, row) = (run.model, run.model.rows[TARGET].row);
     let held = |load: LoadIndex| {
@@ -22,10 +22,16 @@ pub fn rivals(run: &Draft) -> Vec<LoadIndex> {
             .find(|it| it.id == model.rows[load].row.id);
         culprit.map_or(Duration::ZERO, |it| it.held)
     };
+    let cpus = &run.scene.loads[TARGET].cpus;
+    let is_in_the_way = |load: LoadIndex| {
+        let shares_cpus = !run.scene.loads[load].cpus.is_disjoint(cpus);
+        shares_cpus && model.rows[load].usage.cores() >= 0.05 * cpus.len() as f64
+    };
     let mut rivals: Vec<_> = (TARGET + 1..model.rows.len()).collect();
     rivals.sort_by_key(|&load| std::cmp::Reverse(held(load)));
     let most = rivals.first().map_or(Duration::ZERO, |&load| held(load));
-    rivals.retain(|&load| held(load) > most / 6 && held(load) > row.usage.runnable() / 100);
+    let noticeable = (most / 4).max(row.usage.runnable() / 20);
+    rivals.retain(|&load| held(load) >= noticeable || is_in_the_way(load));
     rivals
 }
 
@@ -191,11 +197,5 @@ pub fn normal_policy<'a>(run: &Draft<'a>) -> Vec<Draft<'a>> {
 }
 
 fn is_batch(run: &Draft, load: LoadIndex) -> bool {
-    let observed = &run.model.rows[load];
-    // A busy service sleeps after every request.
-    let runs_for_long = observed.work_per_wake_up() >= 0.002;
-    run.model.always_has_work(load)
-        && runs_for_long
-        && run.container(load).is_one_load()
-        && !run.scene.loads[load].is_real_time
+    run.model.is_batch(load) && !run.scene.loads[load].is_real_time
 }

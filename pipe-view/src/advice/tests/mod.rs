@@ -156,8 +156,9 @@ fn a_limit_that_was_raised_during_the_run_needs_no_action() {
 fn the_weight_changes_where_the_paths_part_and_only_one_of_two_contenders_gets_it() {
     let findings = judge_all(two_spinners("/x/deep/a", "/x/b").lasting(6));
     assert_eq!(first_writes(&findings[0]), ["/x/deep/cpu.weight=400"]);
-    assert_eq!(kinds(&findings[1]), [Kind::Move]);
-    assert_says(&findings[1], "neighbor", "Move it to another node.");
+    assert_eq!(kinds(&findings[1]), [Kind::Cpus, Kind::Move]);
+    let goes = |finding| &actions(finding).last().unwrap().edits[0].cgroup;
+    assert_eq!([goes(&findings[0]), goes(&findings[1])], ["/x/b"; 2]);
 }
 
 #[test]
@@ -178,7 +179,7 @@ fn a_real_time_culprit_is_met_by_its_policy_and_not_by_a_weight() {
     assert_says(&finding, "neighbor", "it is real-time");
     let mut kinds = kinds(&finding);
     kinds.sort_by_key(|kind| kind.name());
-    assert_eq!(kinds, [Kind::Move, Kind::Policy]);
+    assert_eq!(kinds, [Kind::Cpus, Kind::Move, Kind::Policy]);
 }
 
 #[test]
@@ -228,6 +229,7 @@ fn a_free_cpu_is_named_with_what_kept_the_row_from_it() {
 
     let cpuset = Cpuset {
         path: "/a".to_owned(),
+        inner_path: "/a".to_owned(),
         cpus: [1].into(),
         parent_cpus: (0..4).collect(),
     };
