@@ -65,6 +65,20 @@ fn no_privileges() {
     }
 }
 
+/// Each limit makes another step fail first, until one is enough.
+#[test]
+fn too_few_open_files() {
+    let enough = (12..=64).step_by(4).find(|limit| {
+        let script = format!(r#"ulimit -n {limit} && exec "$0" profile --duration=10ms"#);
+        let mut profile = Command::new("sh");
+        let run = Background::spawn(profile.args(["-c", &script]).arg(binary("pipe-agent"))).wait();
+        let names_it = run.stderr.contains(&format!("limit of {limit} open files"));
+        assert!(run.status.success() || names_it, "{limit}: {run:?}");
+        run.status.success()
+    });
+    assert!(enough.is_some_and(|limit| limit > 12));
+}
+
 #[test]
 fn missing_or_damaged_btf() {
     let dir = tempfile::tempdir().unwrap();

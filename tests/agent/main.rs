@@ -10,6 +10,7 @@ mod kernel_objects;
 mod map_sizes;
 mod odd_names;
 mod page;
+mod pipes;
 mod profile;
 mod recordings;
 mod steady_counters;

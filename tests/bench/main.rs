@@ -4,6 +4,7 @@ mod agent;
 mod busy_node;
 mod rebalance;
 mod report;
+mod start;
 mod switch;
 mod targets;
 
@@ -28,6 +29,8 @@ enum Benchmark {
     Switch(switch::Arguments),
     /// The agent's CPU, memory, scrape time and series on a node full of containers
     Agent(agent::Arguments),
+    /// The time that the agent takes to start and to stop, and its peak of memory
+    Start,
     /// The time, memory and page size of a report of a long recording
     Report(report::Arguments),
     /// The time and memory that a rebalance plan for a very large cluster takes
@@ -39,6 +42,7 @@ impl Benchmark {
         match self {
             Self::Switch(arguments) => switch::run(&arguments, targets),
             Self::Agent(arguments) => agent::run(&arguments, targets),
+            Self::Start => start::run(targets),
             Self::Report(arguments) => report::run(&arguments, targets),
             Self::Rebalance(arguments) => rebalance::run(&arguments, targets),
         }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Output;
 
-use pipe_tests::{Report, agent};
+use pipe_tests::{Report, Server, agent};
 use serde_json::Value;
 
 fn run(arguments: &[&str]) -> Output {
@@ -21,6 +21,16 @@ fn mode(output: &Output) -> String {
         .as_str()
         .unwrap()
         .to_owned()
+}
+
+/// On a slow machine, `auto` starts with the tracepoints, and the better hooks come later.
+fn assert_auto_takes(expected: &str, arguments: &[&str]) {
+    let server = Server::spawn(agent(&["serve"]).args(arguments).env_remove("PIPE_HOOKS"));
+    server.scrape_when(expected, |scrape| {
+        scrape
+            .value("pipe_agent_info", &[("hooks", expected)])
+            .is_some()
+    });
 }
 
 #[test]
@@ -52,7 +62,7 @@ fn auto_doctor_and_each_mode_by_name_agree() {
             assert!(check["remedy"].is_string());
         }
     }
-    assert_eq!(mode(&profile(&[])), granted[0]);
+    assert_auto_takes(&granted[0], &[]);
     assert_eq!(doctor["hooks"], granted[0]);
 }
 
@@ -69,6 +79,6 @@ fn the_next_mode_takes_over_from_a_renamed_function() {
     fs::write(&renamed, btf).unwrap();
 
     let has_kprobes = profile(&["--hooks=kprobe"]).status.success();
-    let taken = mode(&profile(&["--btf", renamed.path().to_str().unwrap()]));
-    assert_eq!(taken, if has_kprobes { "kprobe" } else { "tracepoint" });
+    let next = if has_kprobes { "kprobe" } else { "tracepoint" };
+    assert_auto_takes(next, &["--btf", renamed.path().to_str().unwrap()]);
 }

@@ -35,6 +35,13 @@ impl Schedstat {
         let (count, kernel_count) = (self.count as f64, kernel.count as f64);
         assert_within(0.01, &format!("{what}, count"), count, kernel_count);
     }
+
+    /// The CPU time is within 1% of the kernel's.
+    #[track_caller]
+    pub fn assert_cpu_agrees(self, what: &str, kernel: Self) {
+        let (cpu, kernel_cpu) = (self.cpu.as_secs_f64(), kernel.cpu.as_secs_f64());
+        assert_within(0.01, &format!("{what}, CPU"), cpu, kernel_cpu);
+    }
 }
 
 impl Add for Schedstat {

@@ -13,7 +13,7 @@ use super::series::{Scraped, Series};
 use crate::model::cause::ByCause;
 use crate::model::container::ContainerId;
 use crate::model::metrics::{CulpritName, LINGER, Metrics};
-use crate::model::node::Node;
+use crate::model::node::{HookMode, Node};
 use crate::model::sample::{Loss, NodeCpu, Sample};
 
 /// Finished containers kept for scraping. Past it, a storm of short-lived cgroups would cost the
@@ -44,6 +44,10 @@ impl Counters {
         };
         counters.series(OTHER);
         counters
+    }
+
+    pub fn set_hooks(&mut self, hooks: HookMode) {
+        self.node.hooks = hooks;
     }
 
     pub fn add(&mut self, sample: &Sample) {

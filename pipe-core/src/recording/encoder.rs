@@ -10,7 +10,7 @@ use super::frame::{self, Kind, Label};
 use super::message::{Message, NodeIndex};
 use super::{sample, scheduling, wire};
 use crate::model::identity::{CgroupId, Description};
-use crate::model::node::Node;
+use crate::model::node::{HookMode, Node};
 use crate::model::sample::Sample;
 
 /// The most samples that a damaged change of names can take with it.
@@ -56,6 +56,11 @@ impl NodeEncoder {
             generation: 0,
             samples: 0,
         }
+    }
+
+    /// Those who start to read at a later checkpoint see this mode.
+    pub fn set_hooks(&mut self, hooks: HookMode) {
+        self.node.hooks = hooks;
     }
 
     pub fn encode(&mut self, sample: &Sample) -> io::Result<Frames> {

@@ -65,6 +65,7 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
     }
     drop(progress);
 
-    let recorded = recorder.finish();
+    let recorded = recorder.finish(&mut stop).await;
+    stop.end_process_from_now_on()?;
     digest.print("no node answered").and(recorded)
 }

@@ -9,6 +9,7 @@ pub mod record;
 mod replay;
 pub mod report;
 pub mod run;
+mod spool;
 pub mod stop;
 pub(crate) mod trial;
 pub mod view;

@@ -1,13 +1,15 @@
 //! `--record FILE`
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use pipe_core::recording::{Message, Writer};
 
-use super::view::View;
+use super::spool::Spool;
+use super::stop::Stop;
+use super::view::{View, is_stream};
 
 #[derive(clap::Args)]
 pub struct Record {
@@ -22,8 +24,7 @@ impl Record {
         let Some(path) = &self.record else {
             return Ok(());
         };
-        // Opening a pipe here would end its reader's input.
-        if path.is_file() || path.is_dir() || !path.exists() {
+        if !is_stream(path) {
             let opened = File::options().append(true).create(true).open(path);
             opened.with_context(|| format!("cannot record to {}", path.display()))?;
         }
@@ -35,6 +36,7 @@ impl Record {
             path: self.record.as_deref(),
             opening: Vec::new(),
             writer: None,
+            spool: None,
         }
     }
 }
@@ -55,7 +57,9 @@ pub struct Recorder<'a> {
     path: Option<&'a Path>,
     /// What came before the first sample. Until then there is nothing to replace the file with.
     opening: Vec<Message>,
-    writer: Option<io::Result<Writer<File>>>,
+    writer: Option<io::Result<Writer<Box<dyn Write>>>>,
+    /// What the writer writes to, if that is no file. Its reader must not hold up the run.
+    spool: Option<Spool>,
 }
 
 impl Recorder<'_> {
@@ -65,7 +69,12 @@ impl Recorder<'_> {
             return self.opening.push(message.clone());
         }
         let opening = std::mem::take(&mut self.opening);
-        let open = || File::create(path).and_then(Writer::new);
+        let open = || {
+            Writer::new(match is_stream(path) {
+                true => Box::new(self.spool.insert(Spool::open(path)?).clone()),
+                false => Box::new(File::create(path)?) as Box<dyn Write>,
+            })
+        };
         if let Ok(writer) = self.writer.get_or_insert_with(open)
             && let Err(error) =
                 (opening.iter().chain([message])).try_for_each(|it| writer.write(it))
@@ -75,11 +84,15 @@ impl Recorder<'_> {
         }
     }
 
-    pub fn finish(self) -> anyhow::Result<()> {
+    /// Waits for a pipe's reader as long as it keeps reading, or until `stop`.
+    pub async fn finish(self, stop: &mut Stop) -> anyhow::Result<()> {
         let (Some(path), Some(writer)) = (self.path, self.writer) else {
             return Ok(());
         };
-        let finished = writer.and_then(Writer::finish).map(drop);
+        let mut finished = writer.and_then(Writer::finish).map(drop);
+        if let Some(spool) = self.spool {
+            finished = finished.and(spool.finish(stop.requested()).await);
+        }
         finished.with_context(|| format!("the recording {} was cut short", path.display()))
     }
 }

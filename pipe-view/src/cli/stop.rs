@@ -1,9 +1,11 @@
 //! Requests to end early.
 
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::task::Poll;
 
 use anyhow::Context;
+use signal_hook::flag::register_conditional_default;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 /// Catches Ctrl-C and SIGTERM from the moment that it is made.
@@ -30,6 +32,16 @@ impl Stop {
         let caught = signal(kind).context("cannot catch signals")?;
         self.signals.push(caught);
         Ok(self)
+    }
+
+    /// From now on Ctrl-C and SIGTERM end the process, as they do by default. Printing needs this,
+    /// as it blocks for as long as nobody reads.
+    pub fn end_process_from_now_on(self) -> anyhow::Result<()> {
+        for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+            register_conditional_default(kind.as_raw_value(), Arc::new(true.into()))
+                .context("cannot catch signals")?;
+        }
+        Ok(())
     }
 
     /// Cancelling it loses nothing.

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use pipe_core::model::trial::Trial;
@@ -46,7 +46,7 @@ impl View {
     /// Fails now, rather than after the measuring, if the file cannot be written. What it holds is
     /// kept until there is something to replace it with.
     pub fn check_destination(&self) -> anyhow::Result<()> {
-        if let Some(path) = &self.output_file {
+        if let Some(path) = self.output_file.as_ref().filter(|path| !is_stream(path)) {
             let opened = File::options().append(true).create(true).open(path);
             opened.with_context(|| format!("cannot write to {}", path.display()))?;
         }
@@ -64,6 +64,12 @@ impl View {
             None => to_stdout(write),
         }
     }
+}
+
+/// Whether it is a pipe or a device. Opening a pipe waits for a reader, and closing it ends that
+/// reader's input, so it cannot be tried beforehand.
+pub fn is_stream(path: &Path) -> bool {
+    path.exists() && !path.is_file() && !path.is_dir()
 }
 
 /// A reader that has seen enough, like `head`, is no failure.

@@ -3,4 +3,6 @@
 mod hotplug;
 mod idle;
 mod lockdown;
+mod slow;
+mod starving;
 mod thread_ids;

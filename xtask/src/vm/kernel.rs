@@ -21,6 +21,9 @@ pub enum Kernel {
     #[value(name = "6.18")]
     V6_18,
     Newest,
+    /// PREEMPT_RT
+    #[value(name = "6.12-rt")]
+    V6_12Rt,
 }
 
 impl fmt::Display for Kernel {
@@ -33,7 +36,10 @@ impl Kernel {
     /// Its bootable image, downloaded on first use.
     pub fn image(self, sh: &Shell, architecture: Architecture) -> Result<PathBuf> {
         let architecture = architecture.to_string();
-        let flavor = format!("-cloud-{architecture}");
+        let flavor = match self {
+            Self::V6_12Rt => format!("-rt-{architecture}"),
+            _ => format!("-cloud-{architecture}"),
+        };
         let dir = pipe_build::cache_dir().join("kernels");
         let image = dir.join(format!("{self}{flavor}"));
         if !image.exists() {
@@ -53,7 +59,7 @@ impl Kernel {
         match self {
             Self::V5_10 => &["bullseye"],
             Self::V6_1 => &["bookworm"],
-            Self::V6_12 => &["trixie"],
+            Self::V6_12 | Self::V6_12Rt => &["trixie"],
             Self::V6_18 => &["trixie-backports"],
             Self::Newest => &["trixie-backports", "sid"],
         }
@@ -63,6 +69,7 @@ impl Kernel {
         // From 6.19 the image is in a package apart from the modules.
         let prefix = match self {
             Self::Newest => "linux-binary-".to_owned(),
+            Self::V6_12Rt => "linux-image-6.12.".to_owned(),
             series => format!("linux-image-{series}."),
         };
         let numbers = |name: &String| -> Vec<u32> {

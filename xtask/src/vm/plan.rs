@@ -13,6 +13,8 @@ const IN_EVERY_CELL: &str = "matrix::";
 /// too slow to tell its waits apart.
 const HOST_ONLY: &str = "quantiles::";
 
+const NOT_IN_SLICE: &str = "guest::slow::";
+
 /// Every hook mode, and both sides of 6.18, where throttling became per task. The first cell also
 /// runs the tests that need a guest.
 const SLICE: [(Kernel, &str); 4] = [
@@ -42,7 +44,8 @@ pub fn boots<'a>(arguments: &'a Arguments, tests: &[&'a str]) -> Vec<Boot<'a>> {
     let chosen = tests
         .iter()
         .copied()
-        .filter(|test| test.contains(filter) && !test.starts_with(HOST_ONLY));
+        .filter(|test| test.contains(filter) && !test.starts_with(HOST_ONLY))
+        .filter(|test| !(arguments.slice && test.starts_with(NOT_IN_SLICE)));
     let (matrix, rest): (Vec<_>, Vec<_>) = chosen.partition(|t| t.starts_with(IN_EVERY_CELL));
     let (guest_only, rest): (Vec<_>, Vec<_>) = rest.iter().partition(|t| t.starts_with(GUEST_ONLY));
 

@@ -25,8 +25,8 @@ enum Format {
     Json,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<()> {
-    let checkup = examine::examine(&args.attach.settings());
+pub async fn run(args: &Args) -> anyhow::Result<()> {
+    let checkup = examine::examine(&args.attach.settings()).await;
     to_stdout(|out| match args.output {
         Format::Table => print::write_table(&checkup, out),
         Format::Json => print::write_json(&checkup, out),

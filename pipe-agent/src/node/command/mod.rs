@@ -12,6 +12,8 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use pipe_view::cli::{completions, report};
 
+use super::kernel::{self, holder};
+
 /// Shows how long each container waited for a CPU, why, who caused it and what to change.
 #[derive(Parser)]
 #[command(name = "pipe-agent", version)]
@@ -46,6 +48,8 @@ enum Command {
     Demo(demo::Args),
     #[command(hide = true)]
     DemoService,
+    #[command(hide = true)]
+    HoldHooks(holder::Args),
     /// Print a shell's completion script
     #[command(after_help = completions::examples("pipe-agent"))]
     Completions(completions::Args),
@@ -55,15 +59,18 @@ enum Command {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     pipe_view::cli::run::run(cli.verbose, async {
-        match cli.command {
+        let outcome = match cli.command {
             Command::Profile(args) => profile::run(args).await,
-            Command::Doctor(args) => doctor::run(&args),
+            Command::Doctor(args) => doctor::run(&args).await,
             Command::Report(args) => report::run(args),
             Command::Top(args) => top::run(args).await,
             Command::Completions(args) => completions::run::<Cli>(args),
             Command::Serve(args) => serve::run(args).await,
             Command::Demo(args) => demo::run(args).await,
+            Command::HoldHooks(args) => holder::run(&args),
             Command::DemoService => crate::node::demo::service::serve(),
-        }
+        };
+        // Whichever step opens one file too many, the remedy is the same.
+        outcome.map_err(|error| kernel::Error::lack_of_files(&*error).map_or(error, Into::into))
     })
 }

@@ -74,6 +74,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         digest.take(&message);
     };
     take(Message::Node(NodeIndex(0), live.node().clone()));
+    live.warnings().map(Message::Note).for_each(&mut take);
     let measured = measure(live, end, |sample| {
         take(Message::Sample(NodeIndex(0), sample.clone()));
         Ok(())
@@ -86,7 +87,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         None => Ok(()),
     };
     measured?;
-    let recorded = recorder.finish();
+    let recorded = recorder.finish(&mut stop).await;
+    stop.end_process_from_now_on()?;
     digest
         .print("nothing was measured")
         .and(recorded)

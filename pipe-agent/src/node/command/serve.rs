@@ -65,6 +65,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     let Some(stream_listener) = stream_listener else {
         loop {
             exporter.add(&live.next().await?);
+            exporter.set_hooks(live.node().hooks);
         }
     };
 
@@ -75,12 +76,15 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     let mut stream = Stream::serve(stream_listener, live.node(), args.history);
     loop {
         live.set_profiling(stream.has_readers());
+        stream.set_warnings(live.warnings().collect());
         tokio::select! {
             biased;
             () = stream.reader_connected() => {}
             sample = live.next() => {
                 let sample = sample?;
                 exporter.add(&sample);
+                exporter.set_hooks(live.node().hooks);
+                stream.set_hooks(live.node().hooks);
                 stream.publish(&sample);
             }
         }

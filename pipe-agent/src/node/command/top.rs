@@ -30,6 +30,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut live = Live::attach(&args.attach.settings()).await?;
     live.set_profiling(true);
     top.take(Message::Node(NodeIndex(0), live.node().clone()));
+    live.warnings().for_each(|it| top.take(Message::Note(it)));
     let next = async || Ok(Some(Message::Sample(NodeIndex(0), live.next().await?)));
     top.show(Stop::listen_to_all()?.requested(), next).await
 }

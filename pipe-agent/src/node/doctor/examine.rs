@@ -9,13 +9,13 @@ use pipe_core::model::node::HookMode;
 
 use super::checkup::{Check, Checkup, Status};
 use crate::node::cgroup::Hierarchy;
-use crate::node::kernel::{self, Programs, Types};
+use crate::node::kernel::{self, FunctionHooks, Programs, Types};
 use crate::node::live::Settings;
 
 /// The kernel gives its first PID namespace this inode.
 const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
 
-pub fn examine(settings: &Settings) -> Checkup {
+pub async fn examine(settings: &Settings) -> Checkup {
     let mut checkup = Checkup::default();
     let release = rustix::system::uname()
         .release()
@@ -48,8 +48,17 @@ pub fn examine(settings: &Settings) -> Checkup {
             "use a kernel built with CONFIG_CFS_BANDWIDTH=y",
         );
     }
+    let types = types.filter(|types| {
+        let detail = |(): &()| "PREEMPT_RT, with a ring buffer that never sleeps".into();
+        !types.is_real_time
+            || (checkup.require("real time", kernel::check_preemption(types), detail)).is_some()
+    });
     if let (Some(()), Some(()), Some(types)) = (privileged, unlocked, &types) {
-        checkup.try_hooks(settings, types);
+        checkup.try_hooks(settings, types).await;
+    }
+    for caveat in kernel::caveats() {
+        let (detail, remedy) = split(&caveat);
+        checkup.add("scheduler", Status::Limited, detail, remedy);
     }
 
     let namespace = fs::metadata("/proc/self/ns/pid").map(|link| link.ino());
@@ -75,13 +84,13 @@ pub fn examine(settings: &Settings) -> Checkup {
 }
 
 impl Checkup {
-    fn try_hooks(&mut self, settings: &Settings, types: &Types) -> Option<()> {
+    async fn try_hooks(&mut self, settings: &Settings, types: &Types) -> Option<()> {
         let attach = || -> Result<_, crate::node::live::Error> {
             let mut programs = Programs::load(types, &settings.sizes()?)?;
-            programs.attach_scheduler(&types.btf)?;
+            programs.attach_scheduler(types)?;
             Ok(programs)
         };
-        let mut programs = self.require("tracepoint", attach(), |_| {
+        let programs = self.require("tracepoint", attach(), |_| {
             "granted: every wait and episode".into()
         })?;
 
@@ -92,8 +101,19 @@ impl Checkup {
                 "optional; needs CONFIG_FUNCTION_TRACER=y, and Linux 6.4 on arm64",
             ),
         ] {
-            match programs.attach_mode(mode, types) {
-                Ok(()) => {
+            let is_granted = async {
+                let mut hooks = FunctionHooks::prepare(&programs, types, Some(mode))?;
+                hooks.attach().await?;
+                Ok::<_, kernel::Error>(!hooks.is_pending())
+            };
+            match is_granted.await {
+                Ok(false) => self.add(
+                    mode.name(),
+                    Status::Limited,
+                    "the kernel answers only once every starving thread has run".into(),
+                    Some("none is needed: Pipe measures from the tracepoints until then".into()),
+                ),
+                Ok(true) => {
                     self.hooks = Some(mode);
                     self.add(
                         mode.name(),

@@ -15,7 +15,7 @@ use axum::routing::get;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use pipe_core::engine::Counters;
-use pipe_core::model::node::Node;
+use pipe_core::model::node::{HookMode, Node};
 use pipe_core::model::sample::Sample;
 use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
@@ -85,6 +85,12 @@ impl Exporter {
             counters.add(sample);
         }
         self.advanced_at.send_replace(Instant::now());
+    }
+
+    pub fn set_hooks(&self, hooks: HookMode) {
+        if let Some(counters) = &mut *self.counters() {
+            counters.set_hooks(hooks);
+        }
     }
 
     fn counters(&self) -> MutexGuard<'_, Option<Counters>> {

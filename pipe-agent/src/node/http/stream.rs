@@ -13,7 +13,7 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Router, routing};
 use bytes::Bytes;
 use humantime::format_duration;
-use pipe_core::model::node::Node;
+use pipe_core::model::node::{HookMode, Node};
 use pipe_core::model::sample::Sample;
 use pipe_core::recording::NodeIndex;
 use pipe_core::recording::encoder::{Frames, NodeEncoder, end_frame, note_frame};
@@ -21,7 +21,7 @@ use pipe_core::recording::frame::file_header;
 use pipe_core::recording::look_back::{self, LookBack};
 use serde::Deserialize;
 use tokio::net::TcpListener;
-use tokio::sync::{Notify, Semaphore, broadcast, mpsc};
+use tokio::sync::{Notify, Semaphore, broadcast, mpsc, watch};
 use tokio::time::timeout;
 
 use super::connections::{self, Answering};
@@ -49,6 +49,8 @@ pub struct Stream {
 
 struct Shared {
     node: String,
+    /// Every reader gets these first.
+    warnings: watch::Sender<Vec<String>>,
     look_back: Mutex<LookBack>,
     live: broadcast::Sender<(Duration, Frames)>,
     connected: Notify,
@@ -65,6 +67,7 @@ impl Stream {
     pub fn serve(listener: TcpListener, node: &Node, history: Duration) -> Self {
         let shared = Arc::new(Shared {
             node: node.name.clone(),
+            warnings: watch::Sender::default(),
             look_back: Mutex::new(LookBack::new(history, look_back::MAX_BYTES)),
             live: broadcast::Sender::new(MAX_LAG),
             connected: Notify::new(),
@@ -94,6 +97,14 @@ impl Stream {
             }
             Err(error) => tracing::warn!("a second is missing from the stream: {error}"),
         }
+    }
+
+    pub fn set_hooks(&mut self, hooks: HookMode) {
+        self.encoder.set_hooks(hooks);
+    }
+
+    pub fn set_warnings(&self, warnings: Vec<String>) {
+        self.shared.warnings.send_replace(warnings);
     }
 
     pub fn has_readers(&self) -> bool {
@@ -158,12 +169,14 @@ async fn respond(
         let node = &shared.node;
         format!("the look-back of node {node} holds only {held} of the {since} asked for")
     });
+    let mut notes = shared.warnings.borrow().clone();
+    notes.extend(shortfall);
     let (chunks, mut body) = mpsc::channel(1);
     tokio::spawn(async move {
         let _place = place;
         let outcome = tokio::select! {
             () = chunks.closed() => Ok(()),
-            outcome = feed(&chunks, shortfall, past.frames, live, ahead) => outcome,
+            outcome = feed(&chunks, notes, past.frames, live, ahead) => outcome,
         };
         if outcome.is_err() {
             tracing::warn!("dropped a stream reader that stalled");
@@ -183,13 +196,13 @@ type Chunks = mpsc::Sender<Result<Bytes, Infallible>>;
 
 async fn feed(
     chunks: &Chunks,
-    shortfall: Option<String>,
+    notes: Vec<String>,
     past: Vec<Bytes>,
     mut live: broadcast::Receiver<(Duration, Frames)>,
     mut ahead: Duration,
 ) -> anyhow::Result<()> {
     send(chunks, file_header()).await?;
-    if let Some(text) = shortfall {
+    for text in notes {
         send(chunks, note_frame(&text)?).await?;
     }
     for frame in past {

@@ -1,9 +1,12 @@
 //! Why the kernel programs could not run, each with its remedy.
 
 use std::error::Error as StdError;
+use std::io;
 use std::path::PathBuf;
 
 use aya::programs::ProgramError;
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -37,18 +40,41 @@ pub enum Error {
          grants"
     )]
     HookMode { mode: &'static str, reason: String },
+    #[error("cannot keep {mode} hooks: {reason}; use `--hooks auto` to measure without them")]
+    HooksLost { mode: &'static str, reason: String },
+    #[error(
+        "this PREEMPT_RT kernel lets the lock of an eBPF ring buffer sleep, and Pipe's hooks could \
+         hang it; use a kernel with the fix, such as 6.12 or later"
+    )]
+    RingBufferSleeps,
+    #[error(
+        "the limit of {0} open files is too low; raise it to 1024 or more, with `ulimit -n` or \
+         systemd's LimitNOFILE"
+    )]
+    OpenFiles(u64),
     #[error("cannot read from the kernel: {0}")]
     Read(String),
 }
 
 impl Error {
     pub(super) fn refused(what: &'static str, error: &(dyn StdError + 'static)) -> Self {
-        let reason = root_cause(error);
-        Self::Refused { what, reason }
+        Self::lack_of_files(error).unwrap_or_else(|| {
+            let reason = root_cause(error);
+            Self::Refused { what, reason }
+        })
     }
 
     pub(super) fn read(error: impl StdError + 'static) -> Self {
-        Self::Read(root_cause(&error))
+        Self::lack_of_files(&error).unwrap_or_else(|| Self::Read(root_cause(&error)))
+    }
+
+    /// `Some` if the cause of `error` is that the process may open no more files.
+    pub fn lack_of_files(error: &(dyn StdError + 'static)) -> Option<Self> {
+        // Some libraries keep only the text of the system's error.
+        let text = io::Error::from(Errno::MFILE).to_string();
+        let mut causes = std::iter::successors(Some(error), |&error| error.source());
+        let limit = getrlimit(Resource::Nofile).current?;
+        (causes.any(|cause| cause.to_string().contains(&text))).then_some(Self::OpenFiles(limit))
     }
 }
 

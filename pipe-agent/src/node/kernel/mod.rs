@@ -2,17 +2,20 @@
 
 mod activity;
 mod btf;
+mod btf_format;
 mod cpus;
 mod error;
 mod events;
 #[cfg(test)]
 pub mod fake;
+mod function_hooks;
 mod indexes;
 mod interrupted;
 mod privileges;
 mod probe;
 mod programs;
 mod registry;
+mod scheduler;
 #[allow(unsafe_code)]
 mod shared;
 mod sizes;
@@ -21,9 +24,11 @@ mod wall;
 
 pub use self::btf::Types;
 pub use self::error::Error;
+pub use self::function_hooks::{FunctionHooks, holder};
 pub use self::interrupted::CpuTime;
 pub use self::privileges::{check_capabilities, check_lockdown};
 pub use self::probe::Probe;
 pub use self::programs::Programs;
 pub use self::registry::{Admission, Registry};
+pub use self::scheduler::{Caveat, caveats, check_preemption};
 pub use self::sizes::Sizes;

@@ -1,5 +1,7 @@
 //! What must be granted before any program can load.
 
+use aya::programs::ProgramType;
+use aya::sys::{BpfHelper, is_helper_supported};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
@@ -16,9 +18,16 @@ pub fn check_capabilities() -> Result<(), Error> {
     }
 }
 
+/// A container has no securityfs to read the mode from. But lockdown shows there too: it hides the
+/// helper that reads kernel memory, and leaves the one that reads a process's.
 pub fn check_lockdown() -> Result<(), Error> {
     let modes = std::fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
-    if modes.contains("[confidentiality]") {
+    let offers = |helper| is_helper_supported(ProgramType::RawTracePoint, helper).ok();
+    let hides_helper = || {
+        offers(BpfHelper::BPF_FUNC_probe_read_kernel) == Some(false)
+            && offers(BpfHelper::BPF_FUNC_probe_read_user) == Some(true)
+    };
+    if modes.contains("[confidentiality]") || hides_helper() {
         return Err(Error::Lockdown);
     }
     Ok(())

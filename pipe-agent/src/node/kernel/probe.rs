@@ -23,10 +23,12 @@ use super::btf::Types;
 use super::cpus::Cpus;
 use super::error::Error;
 use super::events::Events;
+use super::function_hooks::FunctionHooks;
 use super::indexes::CgroupIndexes;
 use super::interrupted::{CpuTime, Interrupted, Running};
 use super::programs::Programs;
 use super::registry::Registry;
+use super::scheduler::check_preemption;
 use super::shared::Shared;
 use super::sizes::Sizes;
 use super::slices::Slices;
@@ -49,7 +51,7 @@ pub struct Reading {
 }
 
 pub struct Probe {
-    pub hooks: HookMode,
+    pub hooks: FunctionHooks,
     programs: Programs,
     log: EbpfLogger<&'static dyn log::Log>,
     task_iter_request: Shared<TaskIterRequest>,
@@ -67,9 +69,11 @@ pub struct Probe {
 }
 
 impl Probe {
-    /// Attaches. Call [`Self::start`] next.
+    /// Attaches to the tracepoints. Attach [`Self::hooks`] next, and then call [`Self::start`].
     pub fn attach(types: &Types, sizes: &Sizes, hooks: Option<HookMode>) -> Result<Self, Error> {
+        check_preemption(types)?;
         let mut programs = Programs::load(types, sizes)?;
+        let hooks = FunctionHooks::prepare(&programs, types, hooks)?;
         let log = EbpfLogger::init(&mut programs.ebpf).map_err(Error::read)?;
         let task_iter_request = Shared::new(programs.take_map("TASK_ITER_REQUEST"), 1)?;
         let shared_counters = Shared::new(programs.take_map("SHARED_COUNTERS"), 1)?;
@@ -78,8 +82,7 @@ impl Probe {
         let events =
             Events::new(RingBuf::try_from(programs.take_map("EVENTS")).map_err(Error::read)?);
 
-        programs.attach_scheduler(&types.btf)?;
-        let hooks = programs.attach_hooks(hooks, types)?;
+        programs.attach_scheduler(types)?;
         Ok(Self {
             hooks,
             programs,

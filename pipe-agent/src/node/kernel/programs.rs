@@ -2,10 +2,12 @@
 
 use std::error::Error as StdError;
 use std::io::Read;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
 
+use aya::maps::Map;
 use aya::programs::{BtfTracePoint, FEntry, Iter, KProbe, Program, ProgramError};
-use aya::{Btf, Ebpf, EbpfLoader};
-use pipe_common::config::MISSING;
+use aya::{Btf, Ebpf, EbpfLoader, Endianness};
 use pipe_core::model::node::HookMode;
 
 use super::btf::Types;
@@ -26,21 +28,30 @@ impl Programs {
         privileges::lift_memory_limit();
         let config = sizes.config(types.layout);
         let mut loader = EbpfLoader::new();
-        // The programs have no relocations for aya to resolve.
-        loader
-            .btf(None)
-            .override_global("CONFIG", bytemuck::bytes_of(&config), true);
+        loader.override_global("CONFIG", bytemuck::bytes_of(&config), true);
         for (map, entries) in sizes.entries() {
             loader.map_max_entries(map, entries);
         }
+        Self::load_by(loader)
+    }
+
+    /// Creates maps of the smallest size, for a process that replaces them with the agent's.
+    pub(super) fn load_with_placeholders() -> Result<Self, Error> {
+        Self::load_by(EbpfLoader::new())
+    }
+
+    fn load_by(mut loader: EbpfLoader) -> Result<Self, Error> {
+        // The programs have no relocations for aya to resolve.
         let ebpf = loader
+            .btf(None)
             .load(OBJECT)
             .map_err(|error| Error::refused("the eBPF maps", &error))?;
         Ok(Self { ebpf })
     }
 
     /// What every mode needs: the task iterator, and the scheduler's tracepoints.
-    pub fn attach_scheduler(&mut self, btf: &Btf) -> Result<(), Error> {
+    pub fn attach_scheduler(&mut self, types: &Types) -> Result<(), Error> {
+        let btf = &types.for_loading()?;
         let loaded = self
             .task_iterator()
             .and_then(|task_iterator| task_iterator.load("task", btf));
@@ -60,43 +71,38 @@ impl Programs {
         Ok(())
     }
 
-    /// The mode asked for, or else the best that the kernel grants.
-    pub fn attach_hooks(
+    /// This can take minutes, so only the holder of the [function hooks](super::function_hooks)
+    /// calls it. If one point is refused, the other may stay: each only adds to what `sched_switch`
+    /// finds.
+    pub(super) fn attach_throttle_points(
         &mut self,
-        asked: Option<HookMode>,
-        types: &Types,
-    ) -> Result<HookMode, Error> {
-        if let Some(mode) = asked {
-            return self.attach_mode(mode, types).map(|()| mode);
-        }
-        let granted = HookMode::ALL.into_iter().find(|&mode| {
-            let attached = self.attach_mode(mode, types);
-            attached
-                .inspect_err(|error| tracing::debug!("{error}"))
-                .is_ok()
-        });
-        Ok(granted.unwrap_or(HookMode::Tracepoint))
-    }
-
-    /// Attaches to the throttle points. If one is refused, the other may stay: each only adds to
-    /// what `sched_switch` finds.
-    pub fn attach_mode(&mut self, mode: HookMode, types: &Types) -> Result<(), Error> {
-        // A kernel that notes the start of each episode needs no hook there.
-        let needs_start = types.layout.cfs_rq_throttled_since == MISSING;
+        mode: HookMode,
+        with_start: bool,
+        btf: &Path,
+    ) -> Result<(), Box<dyn StdError>> {
         let points = [("up", "tg_unthrottle_up"), ("down", "tg_throttle_down")];
-        for (direction, function) in &points[..1 + usize::from(needs_start)] {
-            let name = format!("pipe_{direction}_{}", mode.name());
-            let attached = match mode {
-                HookMode::Fentry => attach_fentry(self.program(&name), function, &types.btf),
-                HookMode::Kprobe => attach_kprobe(self.program(&name), function),
-                HookMode::Tracepoint => Ok(()),
-            };
-            attached.map_err(|error| Error::HookMode {
-                mode: mode.name(),
-                reason: root_cause(&error),
-            })?;
+        let btf = (mode == HookMode::Fentry).then(|| Btf::parse_file(btf, Endianness::default()));
+        let btf = btf.transpose()?;
+        for (direction, function) in &points[..1 + usize::from(with_start)] {
+            let program = self.program(&format!("pipe_{direction}_{}", mode.name()));
+            match &btf {
+                Some(btf) => attach_fentry(program, function, btf)?,
+                None => attach_kprobe(program, function)?,
+            }
         }
         Ok(())
+    }
+
+    /// Of the maps that have not been taken, each with its name.
+    pub(super) fn map_descriptors(&self) -> impl Iterator<Item = (&str, BorrowedFd<'_>)> {
+        self.ebpf.maps().map(|(name, map)| match map {
+            Map::Array(map)
+            | Map::LruHashMap(map)
+            | Map::PerCpuArray(map)
+            | Map::RingBuf(map)
+            | Map::Stack(map) => (name, map.fd().as_fd()),
+            _ => unreachable!("the embedded object has no other kind of map"),
+        })
     }
 
     /// Runs the task iterator, and returns what it wrote.
@@ -124,7 +130,7 @@ impl Programs {
             .expect("the embedded object has each program")
     }
 
-    pub fn take_map(&mut self, name: &str) -> aya::maps::Map {
+    pub fn take_map(&mut self, name: &str) -> Map {
         self.ebpf
             .take_map(name)
             .expect("the embedded object has each map")

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep_until};
 use self::node_cpu::NodeCpuReader;
 use self::tracker::CgroupTracker;
 use super::cgroup::{self, Hierarchy};
-use super::kernel::{self, Probe, Sizes, Types};
+use super::kernel::{self, Caveat, Probe, Sizes, Types};
 use super::pods::{self, Names};
 use super::scheduling::SchedulingReader;
 
@@ -73,6 +73,7 @@ pub enum Error {
 pub struct Live {
     node: Node,
     probe: Probe,
+    caveats: Vec<Caveat>,
     tracker: CgroupTracker,
     node_cpu: NodeCpuReader,
     scheduling: SchedulingReader,
@@ -103,6 +104,13 @@ impl Live {
         )?;
         // Parsing BTF takes several times the memory that the agent needs afterwards.
         mimalloc::collect(true);
+        probe.hooks.attach().await?;
+        if probe.hooks.is_pending() {
+            tracing::warn!(
+                "measuring from the tracepoints until the function hooks are attached, for which \
+                 the kernel waits until every starving thread has run"
+            );
+        }
 
         let system = rustix::system::uname();
         let online = aya::util::online_cpus().map_err(|(file, error)| Error::Cpus(file, error))?;
@@ -110,7 +118,7 @@ impl Live {
         let node = Node {
             name: settings.node_name.clone().unwrap_or_else(host_name),
             kernel: system.release().to_string_lossy().into_owned(),
-            hooks: probe.hooks,
+            hooks: probe.hooks.mode(),
             cgroup_version: hierarchy.version as u8,
             cpus: online.len() as u32,
             agent_version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -121,9 +129,10 @@ impl Live {
         let mut node_cpu = NodeCpuReader::open().map_err(Error::NodeCpu)?;
         let now = Instant::from_std(probe.start(&mut tracker)?);
         node_cpu.take().map_err(Error::NodeCpu)?;
-        Ok(Self {
+        let mut live = Self {
             node,
             probe,
+            caveats: Vec::new(),
             tracker,
             node_cpu,
             scheduling,
@@ -132,11 +141,19 @@ impl Live {
             sampled_at: now,
             due_at: now + INTERVAL,
             trimmed_at: now,
-        })
+        };
+        live.follow_scheduler();
+        Ok(live)
     }
 
+    /// Its hook mode can change from one sample to the next.
     pub fn node(&self) -> &Node {
         &self.node
+    }
+
+    /// What every report of this node's samples should say beside them.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        (self.caveats.iter()).map(|caveat| format!("on {}, {caveat}", self.node.name))
     }
 
     /// Whether samples list the waits still going on, and say what decides who runs. Both cost too
@@ -150,12 +167,14 @@ impl Live {
         if self.trimmed_at.elapsed() >= TRIM_INTERVAL {
             self.trimmed_at = Instant::now();
             mimalloc::collect(true);
+            self.follow_scheduler();
         }
         while self.is_uncapped && Instant::now() + UNCAPPED_INTERVAL < self.due_at {
             tokio::time::sleep(UNCAPPED_INTERVAL).await;
             self.probe.read_events();
         }
         sleep_until(self.due_at).await;
+        self.follow_hooks()?;
         let sample = self.sample(false);
         // Keeps to the beat, and skips those that a held-up agent missed. However long the sample
         // took, probes and scrapes get their turn before the next.
@@ -170,6 +189,21 @@ impl Live {
         self.is_profiling = true;
         self.tracker.is_thorough = true;
         self.sample(true)
+    }
+
+    fn follow_hooks(&mut self) -> Result<(), Error> {
+        self.probe.hooks.refresh()?;
+        let mode = self.probe.hooks.mode();
+        if std::mem::replace(&mut self.node.hooks, mode) != mode {
+            tracing::info!("measuring with {} hooks from now on", mode.name());
+        }
+        Ok(())
+    }
+
+    fn follow_scheduler(&mut self) {
+        let known = std::mem::replace(&mut self.caveats, kernel::caveats());
+        let new = self.caveats.iter().filter(|it| !known.contains(it));
+        new.for_each(|caveat| tracing::warn!("{caveat}"));
     }
 
     fn sample(&mut self, is_last: bool) -> Result<Sample, Error> {

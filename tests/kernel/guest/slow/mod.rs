@@ -1,0 +1,4 @@
+//! Guest tests that CI's slice has no time for.
+
+mod sched_ext;
+mod starving;
