@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::mem;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use bytes::{Buf, BytesMut};
 
 use super::columns::{Column, Source};
+use super::continuity::{FrameCounts, Succession};
 use super::frame::{self, FILE_HEADER_BYTES, Frame, Kind, MAGIC, Next, VERSION};
 use super::message::{Message, NodeIndex};
 use super::{sample, scheduling, wire};
@@ -37,6 +38,11 @@ pub struct Damage {
     pub bytes: u64,
     /// Intact, but dropped because a change of names before them was lost.
     pub nameless_samples: u64,
+    /// By the end frame's count.
+    pub missing_frames: u64,
+    /// Time that no sample covers, where no end frame says whether one is missing.
+    pub uncovered: Duration,
+    pub doubled_frames: u64,
     /// Bytes that follow the end frame.
     pub trailing_bytes: u64,
 }
@@ -51,10 +57,14 @@ pub struct Decoder {
     pending_bytes: usize,
     /// From the latest scheduling frame: its node, the end of its sample, and what it said.
     scheduling: Option<(u16, SystemTime, Scheduling)>,
+    /// The intact frames, without those known to be doubled.
+    read: FrameCounts,
+    /// What the end frame says. Older writers did not count.
+    written: Option<FrameCounts>,
     damage: Damage,
 }
 
-/// The changes of name that go with a node's next sample.
+/// The changes of name that go with a node's next sample, and when its samples ended.
 #[derive(Default)]
 struct Names {
     generation: u32,
@@ -63,9 +73,13 @@ struct Names {
     described: Vec<(CgroupId, Description)>,
     removed: Vec<CgroupId>,
     bytes: usize,
+    samples: Succession,
 }
 
-struct Malformed;
+enum Skipped {
+    Malformed,
+    Doubled,
+}
 
 impl Decoder {
     pub fn push(&mut self, bytes: &[u8]) {
@@ -82,9 +96,14 @@ impl Decoder {
                 Next::Incomplete => return Ok(None),
                 Next::Damaged(bytes) => self.damage.bytes += bytes as u64,
                 Next::Intact(frame) => match self.read(&frame) {
-                    Ok(None) => {}
-                    Ok(message) => return Ok(message),
-                    Err(Malformed) => self.damage.bytes += frame.size() as u64,
+                    Ok(message) => {
+                        self.read.add(frame.label.kind);
+                        if message.is_some() {
+                            return Ok(message);
+                        }
+                    }
+                    Err(Skipped::Malformed) => self.damage.bytes += frame.size() as u64,
+                    Err(Skipped::Doubled) => self.damage.doubled_frames += 1,
                 },
             }
         }
@@ -97,10 +116,20 @@ impl Decoder {
         if !self.opened {
             return Err(Error::NoHeader);
         }
-        Ok(Damage {
-            cut_short: !self.ended,
-            ..self.damage
-        })
+        let mut damage = self.damage;
+        damage.cut_short = !self.ended;
+        if let Some(written) = &self.written {
+            damage.doubled_frames += self.read.surplus(written);
+        }
+        // Other damage leaves holes too, and has its own warning.
+        if damage.bytes == 0 && damage.nameless_samples == 0 {
+            let uncovered = self.nodes.values().map(|node| node.samples.uncovered);
+            match &self.written {
+                Some(written) => damage.missing_frames = written.beyond(&self.read),
+                None => damage.uncovered = uncovered.fold(Duration::ZERO, Duration::saturating_add),
+            }
+        }
+        Ok(damage)
     }
 
     fn open(&mut self) -> Result<bool, Error> {
@@ -119,7 +148,7 @@ impl Decoder {
         Ok(true)
     }
 
-    fn read(&mut self, frame: &Frame) -> Result<Option<Message>, Malformed> {
+    fn read(&mut self, frame: &Frame) -> Result<Option<Message>, Skipped> {
         let label = frame.label;
         let known = self.nodes.get(&label.node).map(|names| names.generation);
         let in_step = known == Some(label.generation);
@@ -145,14 +174,18 @@ impl Decoder {
                 })?;
                 self.hold(frame, described, removed)?;
             }
+            Kind::NAMES if in_step => return Err(Skipped::Doubled),
             Kind::SAMPLE if in_step => {
                 let mut sample = parse(frame, sample::decode)?;
+                let names = self.nodes.entry(label.node).or_default();
+                if !names.samples.admit(&sample) {
+                    return Err(Skipped::Doubled);
+                }
                 sample.scheduling = (self.scheduling.take())
                     .filter(|&(node, ended_at, _)| {
                         (node, ended_at) == (label.node, sample.ended_at)
                     })
                     .map(|(_, _, scheduling)| Box::new(scheduling));
-                let names = self.nodes.entry(label.node).or_default();
                 sample.described = mem::take(&mut names.described);
                 sample.removed = mem::take(&mut names.removed);
                 self.pending_bytes -= mem::take(&mut names.bytes);
@@ -170,7 +203,10 @@ impl Decoder {
                 note.shrink_to_fit();
                 return Ok(Some(Message::Note(note)));
             }
-            Kind::END => self.ended = true,
+            Kind::END => {
+                self.ended = true;
+                self.written = parse(frame, FrameCounts::take).ok();
+            }
             _ => {}
         }
         Ok(None)
@@ -181,10 +217,10 @@ impl Decoder {
         frame: &Frame,
         described: Vec<(CgroupId, Description)>,
         removed: Vec<CgroupId>,
-    ) -> Result<(), Malformed> {
+    ) -> Result<(), Skipped> {
         let bytes = frame.unpacked_bytes + size_of_val(&*described) + size_of_val(&*removed);
         if self.pending_bytes + bytes > MAX_PENDING_BYTES {
-            return Err(Malformed);
+            return Err(Skipped::Malformed);
         }
         self.pending_bytes += bytes;
         let names = self.nodes.entry(frame.label.node).or_default();
@@ -200,10 +236,10 @@ impl Decoder {
     }
 }
 
-fn parse<T>(frame: &Frame, take: impl FnOnce(&mut Source) -> Option<T>) -> Result<T, Malformed> {
-    let payload = frame.unpack().ok_or(Malformed)?;
-    let mut input = Source::new(&payload).ok_or(Malformed)?;
-    take(&mut input).ok_or(Malformed)
+fn parse<T>(frame: &Frame, take: impl FnOnce(&mut Source) -> Option<T>) -> Result<T, Skipped> {
+    let payload = frame.unpack().ok_or(Skipped::Malformed)?;
+    let mut input = Source::new(&payload).ok_or(Skipped::Malformed)?;
+    take(&mut input).ok_or(Skipped::Malformed)
 }
 
 impl Damage {
@@ -219,6 +255,25 @@ impl Damage {
                 "is damaged; the figures leave out {} unreadable bytes, and {} seconds whose \
                  names were lost",
                 self.bytes, self.nameless_samples
+            ));
+        }
+        if self.missing_frames > 0 {
+            warnings.push(format!(
+                "lacks {} of its frames; the figures leave out what they held",
+                self.missing_frames
+            ));
+        }
+        if !self.uncovered.is_zero() {
+            warnings.push(format!(
+                "has no figures for {:.0} s between its samples; frames are missing, or the \
+                 node's clock was set forward",
+                self.uncovered.as_secs_f64()
+            ));
+        }
+        if self.doubled_frames > 0 {
+            warnings.push(format!(
+                "repeats {} of its frames; a repeated second counts once",
+                self.doubled_frames
             ));
         }
         if self.trailing_bytes > 0 {

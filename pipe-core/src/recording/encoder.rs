@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use bytes::Bytes;
 
 use super::columns::{Column, Sink};
+use super::continuity::FrameCounts;
 use super::frame::{self, Kind, Label};
 use super::message::{Message, NodeIndex};
 use super::{sample, scheduling, wire};
@@ -118,21 +119,29 @@ pub fn note_frame(text: &str) -> io::Result<Bytes> {
     frame::pack(Label::global(Kind::NOTE), &out.into_parts())
 }
 
-pub fn end_frame() -> io::Result<Bytes> {
-    frame::pack(Label::global(Kind::END), &Sink::default().into_parts())
+/// `written` counts all the frames before it.
+pub fn end_frame(written: &FrameCounts) -> io::Result<Bytes> {
+    let mut out = Sink::default();
+    written.put(&mut out);
+    frame::pack(Label::global(Kind::END), &out.into_parts())
 }
 
 /// Writes a recording as it goes, and buffers nothing: what a call wrote survives a SIGKILL.
 pub struct Writer<W> {
     out: W,
     nodes: BTreeMap<NodeIndex, NodeEncoder>,
+    written: FrameCounts,
 }
 
 impl<W: Write> Writer<W> {
     pub fn new(mut out: W) -> io::Result<Self> {
         out.write_all(&frame::file_header())?;
-        let nodes = BTreeMap::new();
-        Ok(Self { out, nodes })
+        let (nodes, written) = Default::default();
+        Ok(Self {
+            out,
+            nodes,
+            written,
+        })
     }
 
     /// A node comes before its samples.
@@ -150,21 +159,26 @@ impl<W: Write> Writer<W> {
                     .ok_or(io::ErrorKind::InvalidInput)?;
                 node.encode(sample)?
                     .iter()
-                    .try_for_each(|f| self.out.write_all(f))
+                    .try_for_each(|f| self.write_frame(f))
             }
             Message::Focus(focus) => {
                 let mut out = Sink::default();
                 wire::put_focus(&mut out, focus);
                 let frame = frame::pack(Label::global(Kind::FOCUS), &out.into_parts())?;
-                self.out.write_all(&frame)
+                self.write_frame(&frame)
             }
-            Message::Note(text) => self.out.write_all(&note_frame(text)?),
+            Message::Note(text) => self.write_frame(&note_frame(text)?),
         }
+    }
+
+    fn write_frame(&mut self, frame: &[u8]) -> io::Result<()> {
+        self.written.add(Kind::of(frame));
+        self.out.write_all(frame)
     }
 
     /// Marks the recording as complete.
     pub fn finish(mut self) -> io::Result<W> {
-        self.out.write_all(&end_frame()?)?;
+        self.out.write_all(&end_frame(&self.written)?)?;
         Ok(self.out)
     }
 }

@@ -30,6 +30,11 @@ impl Kind {
     pub const NOTE: Self = Self(5);
     pub const END: Self = Self(6);
     pub const SCHEDULING: Self = Self(7);
+
+    /// Of a frame that [`pack`] made.
+    pub fn of(frame: &[u8]) -> Self {
+        Self(frame[MARKER.len()])
+    }
 }
 
 /// What a reader needs to know to decide whether to unpack a frame.

@@ -95,10 +95,10 @@ impl LookBack {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::recording::NodeIndex;
     use crate::recording::encoder::{NodeEncoder, end_frame};
     use crate::recording::fixtures::{decode, node, run, run_with_scheduling, seconds_of};
-    use crate::recording::frame::file_header;
+    use crate::recording::frame::{Kind, file_header};
+    use crate::recording::{FrameCounts, NodeIndex};
 
     const SECOND: Duration = Duration::from_secs(1);
 
@@ -114,10 +114,12 @@ mod tests {
             assert!(bytes <= look_back.max_bytes);
 
             let excerpt = look_back.last(wanted);
+            let mut counts = FrameCounts::default();
+            (excerpt.frames.iter()).for_each(|frame| counts.add(Kind::of(frame)));
             let stream = [
                 vec![file_header()],
                 excerpt.frames,
-                vec![end_frame().unwrap()],
+                vec![end_frame(&counts).unwrap()],
             ];
             let (got, damage) = decode(&stream.concat().concat()).unwrap();
             let got = seconds_of(&got[0]);

@@ -3,6 +3,7 @@
 //! Nothing here serializes a model type directly, so the model can change and the format cannot.
 
 mod columns;
+mod continuity;
 mod decoder;
 pub mod encoder;
 #[cfg(any(test, feature = "fixtures"))]
@@ -16,6 +17,7 @@ mod scheduling;
 mod tests;
 mod wire;
 
+pub use continuity::FrameCounts;
 pub use decoder::{Decoder, Error};
 pub use encoder::Writer;
 pub use message::{Message, NodeIndex};

@@ -1,6 +1,7 @@
 //! Round trips, damage and the version-1 fixture.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -113,11 +114,77 @@ fn scheduling_whose_sample_was_lost_goes_to_no_other() {
     let mut pieces = pieces(SCHEDULING_FIXTURE);
     let mut samples = (0..pieces.len()).filter(|&at| pieces[at].0 == Some(Kind::SAMPLE));
     pieces.remove(samples.nth(2).unwrap());
-    let bytes = Vec::from_iter(pieces.iter().flat_map(|piece| piece.1).copied());
+    let bytes = joined(&pieces);
 
     let mut rest = run_with_scheduling(8);
     rest.remove(2);
     assert_eq!(decode(&bytes).unwrap().0[0], rest);
+}
+
+/// Twelve seconds of one node, with a frame of every kind, and names that change.
+fn with_every_kind() -> Vec<Message> {
+    let samples = run_with_scheduling(12).into_iter();
+    (messages().into_iter().take(3))
+        .chain(samples.map(|sample| Message::Sample(NodeIndex(0), sample)))
+        .collect()
+}
+
+fn joined(pieces: &[(Option<Kind>, &[u8])]) -> Vec<u8> {
+    pieces.iter().flat_map(|piece| piece.1).copied().collect()
+}
+
+#[test]
+fn any_frame_that_is_removed_gives_a_warning() {
+    let bytes = encode(&with_every_kind());
+    for at in 1..pieces(&bytes).len() {
+        let mut rest = pieces(&bytes);
+        let (kind, _) = rest.remove(at);
+        let (_, damage) = decode(&joined(&rest)).unwrap();
+        assert_eq!(damage.warnings().len(), 1, "{kind:?} at {at}: {damage:?}");
+    }
+}
+
+#[test]
+fn any_frame_that_is_doubled_gives_a_warning_and_no_second_counts_twice() {
+    let (bytes, truth) = (encode(&with_every_kind()), run_with_scheduling(12));
+    let count = pieces(&bytes).len();
+    for (at, to) in (1..count).flat_map(|at| (at + 1..=count).map(move |to| (at, to))) {
+        let mut more = pieces(&bytes);
+        more.insert(to, more[at]);
+        let ([samples, _], damage) = decode(&joined(&more)).unwrap();
+        assert!(!damage.warnings().is_empty(), "{at} again at {to}");
+        assert!(samples.is_sorted_by(|a, b| a.ended_at < b.ended_at));
+        if to == at + 1 {
+            assert_eq!(samples, truth, "{at} twice");
+        }
+    }
+}
+
+#[test]
+fn in_a_file_that_does_not_count_its_frames_the_times_tell() {
+    let all = pieces(FIXTURE);
+    let mut samples = (0..all.len()).filter(|&at| all[at].0 == Some(Kind::SAMPLE));
+    let at = samples.nth(30).unwrap();
+
+    let (_, damage) = decode(&joined(&[&all[..at], &all[at + 1..]].concat())).unwrap();
+    assert_eq!(damage.uncovered.as_secs(), 1);
+    assert_eq!(damage.warnings().len(), 1);
+    let (got, damage) = read(&joined(&[&all[..=at], &all[at..]].concat()), 4096).unwrap();
+    assert_eq!((got, damage.doubled_frames), (messages(), 1));
+}
+
+#[test]
+fn a_clock_that_is_set_loses_no_second_and_gives_no_warning() {
+    let mut messages = with_every_kind();
+    for (at, message) in messages.iter_mut().enumerate() {
+        match message {
+            Message::Sample(_, sample) if at >= 10 => sample.ended_at += Duration::from_secs(60),
+            Message::Sample(_, sample) if at >= 6 => sample.ended_at -= Duration::from_millis(2100),
+            _ => {}
+        }
+    }
+    let read = read(&encode(&messages), 4096);
+    assert_eq!(read, Ok((messages, Damage::default())));
 }
 
 #[test]

@@ -15,10 +15,10 @@ use bytes::Bytes;
 use humantime::format_duration;
 use pipe_core::model::node::{HookMode, Node};
 use pipe_core::model::sample::Sample;
-use pipe_core::recording::NodeIndex;
 use pipe_core::recording::encoder::{Frames, NodeEncoder, end_frame, note_frame};
-use pipe_core::recording::frame::file_header;
+use pipe_core::recording::frame::{Kind, file_header};
 use pipe_core::recording::look_back::{self, LookBack};
+use pipe_core::recording::{FrameCounts, NodeIndex};
 use serde::Deserialize;
 use tokio::net::TcpListener;
 use tokio::sync::{Notify, Semaphore, broadcast, mpsc, watch};
@@ -202,21 +202,25 @@ async fn feed(
     mut ahead: Duration,
 ) -> anyhow::Result<()> {
     send(chunks, file_header()).await?;
+    let mut sent = FrameCounts::default();
     for text in notes {
+        sent.add(Kind::NOTE);
         send(chunks, note_frame(&text)?).await?;
     }
     for frame in past {
+        sent.add(Kind::of(&frame));
         send(chunks, frame).await?;
     }
     // Even a look-back ends with a fresh sample: only those list the waits still going on.
     loop {
         let (duration, frames) = live.recv().await?;
         for frame in frames.iter() {
+            sent.add(Kind::of(frame));
             send(chunks, frame.clone()).await?;
         }
         ahead = ahead.saturating_sub(duration);
         if ahead < Duration::from_millis(500) {
-            return send(chunks, end_frame()?).await;
+            return send(chunks, end_frame(&sent)?).await;
         }
     }
 }
