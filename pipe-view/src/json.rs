@@ -7,7 +7,8 @@ use pipe_core::model::cause::{ByCause, Cause};
 use pipe_core::model::container::Container;
 use pipe_core::model::identity::Owner;
 use pipe_core::model::report::{AdvisedLimit, Finding, Report, ReportedNode};
-use pipe_core::model::snapshot::{Distribution, Row};
+use pipe_core::model::snapshot::{self, Distribution, Row};
+use serde::ser::SerializeSeq;
 use serde::{Serialize, Serializer};
 
 mod advice;
@@ -15,15 +16,17 @@ mod advice;
 use crate::text::seconds;
 use advice::{Action, Trial, WhatIf};
 
-pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
-    let cgroup = |finding| Cgroup::new(finding, report);
+/// Gives the culprits to list for a row.
+pub type CulpritsOf<'a> = &'a dyn Fn(&Finding) -> Vec<snapshot::Culprit>;
+
+pub fn write(report: &Report, culprits_of: CulpritsOf, out: &mut dyn Write) -> io::Result<()> {
     let document = Document {
         schema: 1,
         started_at: humantime::format_rfc3339_seconds(report.started_at).to_string(),
         duration_seconds: seconds(report.duration),
         stall_budget_seconds: seconds(report.stall_budget),
         nodes: report.nodes.iter().map(Node::new).collect(),
-        cgroups: report.findings.iter().map(cgroup).collect(),
+        cgroups: Cgroups(report, culprits_of),
     };
     serde_json::to_writer_pretty(&mut *out, &document)?;
     writeln!(out)
@@ -36,7 +39,21 @@ struct Document<'a> {
     duration_seconds: f64,
     stall_budget_seconds: f64,
     nodes: Vec<Node<'a>>,
-    cgroups: Vec<Cgroup<'a>>,
+    cgroups: Cgroups<'a>,
+}
+
+/// Makes each row only as it is written: on a large node, all rows together list millions of culprits.
+struct Cgroups<'a>(&'a Report, CulpritsOf<'a>);
+
+impl Serialize for Cgroups<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self(report, culprits_of) = self;
+        let mut rows = serializer.serialize_seq(Some(report.findings.len()))?;
+        for finding in &report.findings {
+            rows.serialize_element(&Cgroup::new(finding, &culprits_of(finding), report))?;
+        }
+        rows.end()
+    }
 }
 
 #[derive(Serialize)]
@@ -122,7 +139,7 @@ struct Cgroup<'a> {
 }
 
 impl<'a> Cgroup<'a> {
-    fn new(finding: &'a Finding, report: &'a Report) -> Self {
+    fn new(finding: &'a Finding, culprits: &'a [snapshot::Culprit], report: &'a Report) -> Self {
         let row = &finding.row;
         let container = &*row.container;
         let workload = container.pod_name().and_then(|name| name.workload.as_ref());
@@ -135,7 +152,7 @@ impl<'a> Cgroup<'a> {
             AdvisedLimit::Cores(cores) => (Some(cores), None),
             AdvisedLimit::Above(cores) => (None, Some(cores)),
         };
-        let culprits = row.culprits.iter().map(|culprit| Culprit {
+        let culprits = culprits.iter().map(|culprit| Culprit {
             names: Names::new(&culprit.container),
             seconds: seconds(culprit.held),
         });

@@ -34,5 +34,8 @@ fn golden_table() {
 
 #[test]
 fn golden_json() {
-    insta::assert_snapshot!(printed(json::write));
+    let write = |report: &Report, out: &mut dyn std::io::Write| {
+        json::write(report, &|finding| finding.row.culprits.clone(), out)
+    };
+    insta::assert_snapshot!(printed(write));
 }

@@ -174,3 +174,17 @@ fn a_recording_is_not_overwritten_by_its_report_or_by_a_run_that_fails() {
         assert!(fs::read(path).unwrap() == fs::read(FIXTURE).unwrap());
     }
 }
+
+#[test]
+fn max_culprits_shortens_the_lists_and_changes_nothing_else() {
+    let json = |args: &[&str]| Report::parse(&report(FIXTURE, args).stdout).json;
+    let mut expected = json(&["-o=json"]);
+    let mut dropped = 0;
+    for row in expected["cgroups"].as_array_mut().unwrap() {
+        let culprits = row["culprits"].as_array_mut().unwrap();
+        dropped += culprits.len().saturating_sub(2);
+        culprits.truncate(2);
+    }
+    assert!(dropped > 0);
+    assert_eq!(json(&["-o=json", "--max-culprits=2"]), expected);
+}

@@ -4,6 +4,7 @@
 //! [`Recent`] slides, for `top`, and [`Timeline`] keeps figures over time, for charts.
 
 mod counters;
+mod culprits;
 mod directory;
 mod excerpt;
 mod fold;

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxHashMap;
 
+use super::culprits::Culprits;
 use super::directory::Renamed;
 use super::fold::Delta;
 use super::quota::QuotaReplay;
@@ -17,7 +18,7 @@ use crate::model::snapshot::{Culprit, Distribution, Row, Stretch, Usage};
 
 #[derive(Clone)]
 pub struct Tally {
-    pub culprits: FxHashMap<ContainerId, Duration>,
+    pub culprits: Culprits,
     pub interrupted: Duration,
     usage: Usage,
     /// Without those of the stretch that is going on.
@@ -37,7 +38,7 @@ pub struct Tally {
 impl Tally {
     pub fn new(what_if: &[f64]) -> Self {
         Self {
-            culprits: FxHashMap::default(),
+            culprits: Culprits::default(),
             interrupted: Duration::ZERO,
             usage: Usage::default(),
             arrivals: Arrivals::default(),
@@ -66,9 +67,8 @@ impl Tally {
             self.waits.add(&cgroup.waits);
             self.episodes.add(&cgroup.episodes);
         }
-        for culprits in [&mut self.culprits, &mut self.stretch_culprits] {
-            blame(culprits, delta.culprits.iter().copied());
-        }
+        self.culprits.extend(delta.culprits.iter().copied());
+        blame(&mut self.stretch_culprits, delta.culprits.iter().copied());
     }
 
     /// A sample passed in which the container existed, busy or not.
@@ -109,23 +109,25 @@ impl Tally {
         self.throttled += other.throttled;
         self.throttled_wall += other.throttled_wall;
         self.replay.merge(&other.replay);
-        blame(&mut self.culprits, other.culprits);
+        self.culprits.extend(other.culprits.iter());
         blame(&mut self.stretch_culprits, other.stretch_culprits);
     }
 
-    pub fn rename_culprit(&mut self, renamed: Renamed, own_id: ContainerId) {
-        for culprits in [&mut self.culprits, &mut self.stretch_culprits] {
-            let held = culprits.remove(&renamed.from);
-            blame(culprits, held.map(|held| (renamed.to, held)));
-        }
+    /// Returns the waiting for neighbors that turns out to have been for itself.
+    pub fn rename_culprit(&mut self, renamed: Renamed, own_id: ContainerId) -> Duration {
+        let moved = |held: Option<Duration>| held.map(|held| (renamed.to, held));
+        let held = self.culprits.remove(renamed.from);
+        self.culprits.extend(moved(held));
+        let held = self.stretch_culprits.remove(&renamed.from);
+        blame(&mut self.stretch_culprits, moved(held));
         let top = (self.worst_stretch.as_mut()).and_then(|worst| worst.top_culprit.as_mut());
         if let Some((id, _)) = top.filter(|(id, _)| *id == renamed.from) {
             *id = renamed.to;
         }
-        if let Some(held) = self.culprits.remove(&own_id) {
-            self.usage.waited[Cause::Neighbor] -= held;
-            self.usage.waited[Cause::Own] += held;
-        }
+        let own = self.culprits.remove(own_id).unwrap_or_default();
+        self.usage.waited[Cause::Neighbor] -= own;
+        self.usage.waited[Cause::Own] += own;
+        own
     }
 
     pub fn was_active(&self) -> bool {

@@ -19,6 +19,11 @@ use crate::model::sample::{LongWait, SLICE, Sample};
 pub const COLUMNS: u32 = 160;
 pub const POINTS: u32 = 640;
 
+/// The columns of all live containers together: all that 1,000 containers can have. With more, each
+/// gets fewer columns and points, down to `FEWEST_COLUMNS`.
+const ALL_COLUMNS: usize = 160_000;
+const FEWEST_COLUMNS: u32 = 20;
+
 const HALF_A_SAMPLE: Duration = Duration::from_millis(500);
 const WORST_WAITS: usize = 8;
 const NEIGHBORS_PER_WAIT: usize = 4;
@@ -155,9 +160,12 @@ impl Timeline {
     }
 
     fn make_room(&mut self) {
+        let live = self.tracks.keys().filter(|&&id| self.directory.is_live(id));
+        let columns = ((ALL_COLUMNS / live.count().max(1)) as u32).clamp(FEWEST_COLUMNS, COLUMNS);
+        let points = POINTS * columns / COLUMNS;
         let axis = &mut self.axis;
         if self.past == Past::Dropped {
-            let horizon = axis.span.saturating_sub(axis.column_width * COLUMNS);
+            let horizon = axis.span.saturating_sub(axis.column_width * columns);
             let first = cell(horizon, axis.column_width);
             axis.measured.drop_before(first);
             self.tracks.retain(|_, track| {
@@ -167,12 +175,12 @@ impl Timeline {
             });
             return (self.directory).forget_finished(|id| self.tracks.contains_key(&id));
         }
-        while axis.span > axis.column_width * COLUMNS {
+        while axis.span > axis.column_width * columns {
             axis.column_width *= 2;
             axis.measured.widen();
             self.tracks.values_mut().for_each(|t| t.columns.widen());
         }
-        while axis.span + HALF_A_SAMPLE > axis.point_width * POINTS {
+        while axis.span + HALF_A_SAMPLE > axis.point_width * points {
             axis.point_width *= 2;
             axis.slices.widen();
             self.tracks.values_mut().for_each(|t| t.points.widen());

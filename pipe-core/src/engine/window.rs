@@ -1,14 +1,13 @@
 //! Sums the samples of one node for a report. Memory follows the containers, not the time.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxHashMap;
 
 use super::directory::Directory;
 use super::excerpt::ExcerptKeeper;
-use super::fold::{all_slices, fold};
+use super::fold::{Delta, all_slices, fold};
 use super::tally::Tally;
 use crate::model::container::ContainerId;
 use crate::model::identity::CgroupId;
@@ -19,11 +18,22 @@ use crate::model::snapshot::{Culprit, Row, Snapshot};
 /// A spike is judged over this long, so that a long calm window does not average it away.
 const STRETCH: Duration = Duration::from_secs(10);
 
+/// How many pairs of victim and culprit are kept, which is all that 1,024 containers can have, and
+/// how many culprits a victim keeps at least.
+const MOST_PAIRS: usize = 1 << 20;
+const FEWEST_CULPRITS: usize = 128;
+
+/// How many culprits a row lists.
+const CULPRITS_PER_ROW: usize = 64;
+
 pub struct Window {
     node: Node,
     what_if: Vec<f64>,
     directory: Directory,
     tallies: FxHashMap<ContainerId, Tally>,
+    /// The waiting that each container inflicted on others.
+    caused: FxHashMap<ContainerId, Duration>,
+    keeps_every_culprit: bool,
     started_at: Option<SystemTime>,
     ended_at: SystemTime,
     duration: Duration,
@@ -43,6 +53,8 @@ impl Window {
             what_if: what_if.to_vec(),
             directory: Directory::default(),
             tallies: FxHashMap::default(),
+            caused: FxHashMap::default(),
+            keeps_every_culprit: false,
             started_at: None,
             ended_at: SystemTime::UNIX_EPOCH,
             duration: Duration::ZERO,
@@ -52,6 +64,11 @@ impl Window {
             excerpt: ExcerptKeeper::default(),
             knows_interrupts: false,
         }
+    }
+
+    /// Makes [`Self::culprits`] complete and exact, at 16 bytes for each pair of victim and culprit.
+    pub fn keep_every_culprit(&mut self) {
+        self.keeps_every_culprit = true;
     }
 
     pub fn add(&mut self, sample: &Sample) {
@@ -80,6 +97,8 @@ impl Window {
                 tally.interrupted += time;
             }
         }
+        add_caused(&mut self.caused, &deltas);
+        self.trim_culprits(&deltas);
         for &(cgroup, _) in &sample.described {
             let id = self.directory.container_of(cgroup);
             let new = || Tally::new(&self.what_if);
@@ -106,39 +125,28 @@ impl Window {
 
     /// The figures so far, with the waits that the latest sample left unfinished.
     pub fn snapshot(&self) -> Snapshot {
-        let mut tallies: BTreeMap<_, _> = (self.tallies.iter())
-            .map(|(&id, tally)| (id, tally.clone()))
-            .collect();
-        let new = || Tally::new(&self.what_if);
         let unfinished = fold(&self.unfinished, &self.directory);
-        for delta in &unfinished {
-            tallies
-                .entry(delta.id)
-                .or_insert_with(new)
-                .add(delta, Duration::ZERO);
-        }
+        let mut caused = self.caused.clone();
+        add_caused(&mut caused, &unfinished);
+        let ids = self.tallies.keys().chain(caused.keys()).copied();
+        let ids = BTreeSet::from_iter(ids.chain(unfinished.iter().map(|delta| delta.id)));
 
-        let mut caused = FxHashMap::<_, Duration>::default();
-        for (&culprit, &held) in tallies.values().flat_map(|tally| &tally.culprits) {
-            *caused.entry(culprit).or_default() += held;
-        }
-        for &culprit in caused.keys() {
-            tallies.entry(culprit).or_insert_with(new);
-        }
-
-        let rows = tallies
-            .into_iter()
-            .filter(|(id, tally)| tally.was_active() || caused.contains_key(id))
-            .map(|(id, tally)| {
-                let culprits = self.ranked(&tally.culprits);
-                let container = self.directory.get(id).clone();
-                let caused = caused.get(&id).copied().unwrap_or_default();
-                let row = tally.into_row(id, container, culprits, caused, self.ended_at);
-                Row {
-                    interrupted: row.interrupted.filter(|_| self.knows_interrupts),
-                    ..row
-                }
-            });
+        // Tallies are large, so only one is copied at a time.
+        let rows = ids.into_iter().filter_map(|id| {
+            let tally = self.tally_with(&unfinished, id);
+            if !tally.was_active() && !caused.contains_key(&id) {
+                return None;
+            }
+            let culprits = tally.culprits.ranked();
+            let container = self.directory.get(id).clone();
+            let caused = caused.get(&id).copied().unwrap_or_default();
+            let row = tally.into_row(id, container, Vec::new(), caused, self.ended_at);
+            Some(Row {
+                culprits: self.listed(&culprits, &row),
+                interrupted: row.interrupted.filter(|_| self.knows_interrupts),
+                ..row
+            })
+        });
         Snapshot {
             node: self.node.clone(),
             started_at: self.started_at.unwrap_or(self.ended_at),
@@ -146,6 +154,36 @@ impl Window {
             losses: self.losses.clone(),
             rows: rows.collect(),
             excerpt: self.excerpt.excerpt(&unfinished),
+        }
+    }
+
+    /// Gives all the culprits that are kept of a row, most to blame first. It lists them only when
+    /// asked, so that a report can write one row's and drop them.
+    pub fn culprits(&self) -> impl Fn(ContainerId) -> Vec<Culprit> {
+        let unfinished = fold(&self.unfinished, &self.directory);
+        move |id| {
+            let ranked = self.tally_with(&unfinished, id).culprits.ranked();
+            ranked.iter().map(|it| self.named(it)).collect()
+        }
+    }
+
+    /// A copy of a container's tally, as if its `unfinished` waits had ended.
+    fn tally_with(&self, unfinished: &[Delta], id: ContainerId) -> Tally {
+        let tally = self.tallies.get(&id).cloned();
+        let mut tally = tally.unwrap_or_else(|| Tally::new(&self.what_if));
+        if let Ok(at) = unfinished.binary_search_by_key(&id, |delta| delta.id) {
+            tally.add(&unfinished[at], Duration::ZERO);
+        }
+        tally
+    }
+
+    fn trim_culprits(&mut self, victims: &[Delta]) {
+        if self.keeps_every_culprit {
+            return;
+        }
+        let most = (MOST_PAIRS / self.tallies.len().max(1)).max(FEWEST_CULPRITS);
+        for victim in victims {
+            (self.tallies.entry(victim.id)).and_modify(|tally| tally.culprits.trim(most));
         }
     }
 
@@ -159,22 +197,40 @@ impl Window {
             let new = || Tally::new(&self.what_if);
             let target = self.tallies.entry(renamed.to).or_insert_with(new);
             target.merge(tally);
+            let mut caused: Duration = ([renamed.from, renamed.to].iter())
+                .filter_map(|id| self.caused.remove(id))
+                .sum();
             for (&id, tally) in &mut self.tallies {
-                tally.rename_culprit(renamed, id);
+                caused -= tally.rename_culprit(renamed, id);
             }
+            self.caused
+                .extend((!caused.is_zero()).then_some((renamed.to, caused)));
         }
     }
 
-    fn ranked(&self, culprits: &FxHashMap<ContainerId, Duration>) -> Vec<Culprit> {
-        let mut ranked: Vec<_> = (culprits.iter())
-            .map(|(&id, &held)| Culprit {
-                id,
-                container: self.directory.get(id).clone(),
-                held,
-            })
-            .collect();
-        ranked.sort_by_key(|culprit| (Reverse(culprit.held), culprit.id));
-        ranked
+    /// The first of the `ranked` culprits, and the one behind the row's worst stretch.
+    fn listed(&self, ranked: &[(ContainerId, Duration)], row: &Row) -> Vec<Culprit> {
+        let (first, rest) = ranked.split_at(ranked.len().min(CULPRITS_PER_ROW));
+        let of_stretch = row.worst_stretch.and_then(|stretch| stretch.top_culprit);
+        let of_stretch = of_stretch.and_then(|(id, _)| rest.iter().find(|it| it.0 == id));
+        (first.iter().chain(of_stretch))
+            .map(|it| self.named(it))
+            .collect()
+    }
+
+    fn named(&self, &(id, held): &(ContainerId, Duration)) -> Culprit {
+        let container = self.directory.get(id).clone();
+        Culprit {
+            id,
+            container,
+            held,
+        }
+    }
+}
+
+fn add_caused(caused: &mut FxHashMap<ContainerId, Duration>, victims: &[Delta]) {
+    for &(culprit, held) in victims.iter().flat_map(|victim| &victim.culprits) {
+        *caused.entry(culprit).or_default() += held;
     }
 }
 

@@ -221,6 +221,10 @@ impl<T: Merge> Series<T> {
             self.first -= 1;
         }
         while index >= self.first + self.cells.len() {
+            // Doubling would leave up to half of the memory of every series unused.
+            if self.cells.len() == self.cells.capacity() {
+                self.cells.reserve_exact(4 + self.cells.len() / 4);
+            }
             self.cells.push_back(T::default());
         }
         &mut self.cells[index - self.first]

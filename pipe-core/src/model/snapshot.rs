@@ -94,7 +94,8 @@ pub struct Row {
     /// The episodes' time, summed over CPUs.
     pub throttled: Duration,
     pub throttled_wall: Duration,
-    /// Most to blame first. They add up to the waiting for neighbors.
+    /// The 64 most to blame, in that order, and the worst stretch's. If there are no others, they add
+    /// up to the waiting for neighbors.
     pub culprits: Vec<Culprit>,
     /// Waiting that it inflicted on others.
     pub caused: Duration,

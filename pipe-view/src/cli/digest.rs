@@ -7,6 +7,7 @@ use pipe_core::analysis::report::report;
 use pipe_core::analysis::what_if::try_out;
 use pipe_core::engine::{Past, Timeline, Window};
 use pipe_core::model::focus::Selection;
+use pipe_core::model::report::Finding;
 use pipe_core::model::sample::Sample;
 use pipe_core::model::trial::Trial;
 use pipe_core::recording::{Message, NodeIndex};
@@ -40,7 +41,10 @@ impl<'a> Digest<'a> {
         match message {
             Message::Node(index, node) => {
                 let limits = self.view.what_if.iter().filter_map(Trial::plain_limit);
-                let window = Window::new(node.clone(), &limits.collect::<Vec<_>>());
+                let mut window = Window::new(node.clone(), &limits.collect::<Vec<_>>());
+                if self.view.output == Format::Json {
+                    window.keep_every_culprit();
+                }
                 (self.nodes).insert(*index, (window, Timeline::new(Past::Merged)));
             }
             Message::Sample(index, sample) => self.add(*index, sample),
@@ -76,10 +80,16 @@ impl<'a> Digest<'a> {
 
     fn print_report(&self) -> anyhow::Result<()> {
         let mut nodes: Vec<_> = (self.nodes.values())
-            .map(|(window, timeline)| (window.snapshot(), timeline))
+            .map(|(window, timeline)| (window.snapshot(), (timeline, window.culprits())))
             .collect();
         nodes.sort_by(|a, b| a.0.node.name.cmp(&b.0.node.name));
-        let (snapshots, timelines): (Vec<_>, Vec<_>) = nodes.into_iter().unzip();
+        let (snapshots, (timelines, culprits)): (Vec<_>, (Vec<_>, Vec<_>)) =
+            nodes.into_iter().unzip();
+        let culprits_of = |finding: &Finding| {
+            let mut culprits = culprits[finding.node](finding.row.id);
+            culprits.truncate(self.view.max_culprits.unwrap_or(usize::MAX));
+            culprits
+        };
 
         let mut report = report(&snapshots, &self.selection.filter, self.view.budget.into());
         (report.findings).retain(|finding| self.selection.matches(&finding.row.container));
@@ -87,7 +97,7 @@ impl<'a> Digest<'a> {
         try_out(&mut report, &snapshots, &self.view.what_if);
         self.view.write_with(|out| match self.view.output {
             Format::Table => table::write(&report, out),
-            Format::Json => json::write(&report, out),
+            Format::Json => json::write(&report, &culprits_of, out),
             Format::Html => html::write(
                 &report,
                 &timelines,

@@ -33,6 +33,10 @@ pub struct View {
 
     #[command(flatten)]
     pub budget: BudgetFlag,
+
+    /// List at most this many culprits for each row of the JSON [default: all]
+    #[arg(long, value_name = "COUNT", help_heading = "Output")]
+    pub max_culprits: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

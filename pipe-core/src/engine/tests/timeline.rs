@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use crate::engine::timeline::{COLUMNS, POINTS, Past, Timeline};
+use crate::fixtures::{host, ran, second};
 use crate::model::container::Container;
 use crate::model::focus::Selection;
 use crate::model::history::{Axis, Track, WorstWait};
@@ -68,4 +69,23 @@ fn lost_seconds_leave_a_gap_and_a_clock_that_jumps_costs_no_memory() {
     for past in [Past::Merged, Past::Dropped] {
         assert!(follow(past, &samples).1.columns.iter().count() <= COLUMNS as usize);
     }
+}
+
+#[test]
+fn among_thousands_of_containers_each_gets_fewer_columns() {
+    let crowd = (1..=4000).fold(second(), |sample, id| {
+        (sample.describing(id, host(&format!("/{id}")))).with(ran(id, 1).frozen(10, 1, 1))
+    });
+    let mut samples = vec![crowd];
+    samples.extend(second().with(ran(2, 1).frozen(10, 1, 1)).lasting(99));
+    let per_second = episodes(&follow(Past::Merged, &samples[..1]).1);
+
+    let (axis, track) = follow(Past::Merged, &samples);
+    assert_eq!(axis.column_width, Duration::from_secs(4));
+    assert_eq!(episodes(&track), 100 * per_second);
+    assert!(track.points.iter().count() <= 160);
+    assert_eq!(
+        episodes(&follow(Past::Dropped, &samples[..41]).1),
+        40 * per_second
+    );
 }

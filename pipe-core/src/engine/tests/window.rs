@@ -120,3 +120,37 @@ fn what_was_never_described_is_other() {
     let sample = second().with(ran(0, 5)).with(ran(9, 6));
     assert_eq!(row(&snapshot([sample], &[]), "other").usage.cpu, ms(11));
 }
+
+#[test]
+fn with_too_many_culprits_to_keep_every_total_is_still_exact() {
+    // Of 4,096 containers, each keeps 256 culprits.
+    let names = (1..=4096).fold(second(), |it, id| {
+        it.describing(id, host(&format!("/{id}")))
+    });
+    let (mut bounded, mut whole) = (Window::new(node(), &[]), Window::new(node(), &[]));
+    whole.keep_every_culprit();
+    for window in [&mut bounded, &mut whole] {
+        window.add(&names);
+        for first in (3..1003).step_by(100) {
+            let crowd =
+                (first..first + 100).fold(ran(1, 100).behind(2, 50), |it, id| it.behind(id, 1));
+            window.add(&second().with(crowd));
+        }
+    }
+    let snapshot = bounded.snapshot();
+    let victim = row(&snapshot, "/1");
+    assert_eq!(victim.usage.waited[Cause::Neighbor], ms(1500));
+    assert_eq!(
+        (victim.culprits.len(), victim.culprits[0].held),
+        (64, ms(500))
+    );
+    let caused = snapshot.rows.iter().map(|row| row.caused);
+    assert_eq!((snapshot.rows.len(), caused.sum()), (1002, ms(1500)));
+    assert!(bounded.culprits()(victim.id).len() <= 256);
+
+    let all = whole.culprits()(victim.id);
+    assert_eq!(
+        (all.len(), all.iter().map(|it| it.held).sum()),
+        (1001, ms(1500))
+    );
+}
