@@ -1,6 +1,6 @@
 //! A recording of a made-up busy node, written from `docs/recordings.md` alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use fastrand::Rng;
@@ -8,11 +8,11 @@ use serde::Serialize;
 
 const WAITS: usize = 1000;
 const EPISODES: usize = 10;
-const NEIGHBORS: usize = 12;
 const WORST_WAITS: usize = 32;
 
-/// Drawing every wait is slow, so the figures repeat. Frames are packed alone, so that helps none.
-const DISTINCT_SECONDS: u64 = 61;
+/// Drawing every wait is slow, so the figures repeat, though never with the same culprits. Frames are
+/// packed alone, so that helps none.
+const DISTINCT_CONTAINER_SECONDS: usize = 12_200;
 
 const GENERAL: usize = 0;
 const IDS: usize = 1;
@@ -66,23 +66,25 @@ impl Columns {
         self.put(NANOSECONDS, nanoseconds.iter().max().unwrap_or(&0));
     }
 
-    fn waited(&mut self, throttled: u64, wakeup: u64, holders: &BTreeMap<usize, u64>) {
+    fn waited(&mut self, throttled: u64, wakeup: u64, holders: &[u64]) {
         self.put(NANOSECONDS, (throttled, wakeup));
         self.put(GENERAL, holders.len());
-        let mut previous = 0;
-        for (&holder, held) in holders {
-            self.put(IDS, holder - previous);
-            self.put(NANOSECONDS, held);
-            previous = holder;
-        }
+        holders.iter().for_each(|held| self.put(NANOSECONDS, held));
     }
 }
 
-pub fn write(containers: usize, seconds: u64, mut out: impl Write) -> io::Result<()> {
+/// Each second, each container waits for itself and for `culprits` others, drawn at random.
+pub fn write(
+    containers: usize,
+    culprits: usize,
+    seconds: u64,
+    mut out: impl Write,
+) -> io::Result<()> {
+    let holders = containers.min(culprits + 1);
     let mut random = Rng::with_seed(1);
     let names = checkpoint(containers, &mut random);
-    let figures: Vec<_> = (0..DISTINCT_SECONDS.min(seconds))
-        .map(|_| figures(containers, &mut random))
+    let figures: Vec<_> = (0..DISTINCT_CONTAINER_SECONDS.div_ceil(containers.max(1)))
+        .map(|_| figures(containers, holders, &mut random))
         .collect();
 
     out.write_all(b"\x89PipeRec\x01\0\0\0")?;
@@ -94,6 +96,7 @@ pub fn write(containers: usize, seconds: u64, mut out: impl Write) -> io::Result
         sample.0[GENERAL].clear();
         sample.put(GENERAL, (1_798_167_601 + second) * 1_000_000_000);
         sample.0[GENERAL].extend(&figures.0[GENERAL]);
+        put_ids(&mut sample, containers, holders, &mut random);
         sample.write(3, &mut out)?;
     }
     Columns::default().write(6, &mut out)
@@ -117,31 +120,44 @@ fn checkpoint(containers: usize, random: &mut Rng) -> Columns {
     out
 }
 
-/// A sample without its first value, the time.
-fn figures(containers: usize, random: &mut Rng) -> Columns {
-    let mut out = Columns::default();
-    out.put(NANOSECONDS, 1_000_000_000u64);
-    out.put(GENERAL, (10u16, containers, containers));
+/// A sample's column of ids: its table, each container with its holders, and the worst waits.
+fn put_ids(out: &mut Columns, containers: usize, holders: usize, random: &mut Rng) {
     (0..containers).for_each(|_| out.put(IDS, 70u64));
     for index in 0..containers {
         out.put(IDS, u32::from(index > 0));
-        activity(&mut out, index, containers, random);
+        let mut drawn = BTreeSet::from([index]);
+        while drawn.len() < holders {
+            drawn.insert(random.usize(..containers));
+        }
+        let mut previous = 0;
+        for holder in drawn {
+            out.put(IDS, holder - previous);
+            previous = holder;
+        }
     }
+    (0..WORST_WAITS * 2).for_each(|_| out.put(IDS, random.usize(..containers)));
+}
+
+/// A sample without its first value, the time, and without its ids.
+fn figures(containers: usize, holders: usize, random: &mut Rng) -> Columns {
+    let mut out = Columns::default();
+    out.put(NANOSECONDS, 1_000_000_000u64);
+    out.put(GENERAL, (10u16, containers, containers));
+    (0..containers).for_each(|_| activity(&mut out, holders, random));
 
     out.put(GENERAL, WORST_WAITS);
     for _ in 0..WORST_WAITS {
         let (throttled, held) = (random.u64(20_000_000..50_000_000), random.u64(..3_000_000));
-        out.put(IDS, random.usize(..containers));
         out.put(GENERAL, (random.u32(..99_999), "worker", random.u16(..128)));
         out.put(NANOSECONDS, (random.u64(..1_000_000_000), throttled + held));
-        out.waited(throttled, 0, &[(random.usize(..containers), held)].into());
+        out.waited(throttled, 0, &[held]);
     }
     out.put(GENERAL, (0usize, 0usize));
     out.put(NANOSECONDS, (100_000_000_000u64, 28_000_000_000u64, 0u64));
     out
 }
 
-fn activity(out: &mut Columns, index: usize, containers: usize, random: &mut Rng) {
+fn activity(out: &mut Columns, holders: usize, random: &mut Rng) {
     let slices: [i32; 10] = std::array::from_fn(|_| random.i32(45_000..55_000));
     out.put(NANOSECONDS, slices.iter().sum::<i32>() as u64 * 1000);
     out.put(GENERAL, slices.len());
@@ -158,13 +174,9 @@ fn activity(out: &mut Columns, index: usize, containers: usize, random: &mut Rng
     waits.extend(episodes);
     out.histogram(&waits);
 
-    // Over a long run every container delays every other.
-    let share = queued / (NEIGHBORS as u64 + 1);
-    let mut holders = BTreeMap::from([(index, share)]);
-    for _ in 0..NEIGHBORS {
-        *holders.entry(random.usize(..containers)).or_default() += random.u64(..share);
-    }
-    out.waited(throttled, queued - holders.values().sum::<u64>(), &holders);
+    let share = queued / holders as u64;
+    let held = Vec::from_iter((0..holders).map(|_| random.u64(..share)));
+    out.waited(throttled, queued - held.iter().sum::<u64>(), &held);
     out.histogram(&episodes);
     out.put(NANOSECONDS, (throttled, throttled));
 }

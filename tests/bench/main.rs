@@ -2,6 +2,7 @@
 
 mod agent;
 mod busy_node;
+mod large_node;
 mod rebalance;
 mod report;
 mod start;
@@ -33,6 +34,8 @@ enum Benchmark {
     Start,
     /// The time, memory and page size of a report of a long recording
     Report(report::Arguments),
+    /// The memory of the table, the page, the JSON and top with thousands of containers
+    LargeNode(large_node::Arguments),
     /// The time and memory that a rebalance plan for a very large cluster takes
     Rebalance(rebalance::Arguments),
 }
@@ -44,6 +47,7 @@ impl Benchmark {
             Self::Agent(arguments) => agent::run(&arguments, targets),
             Self::Start => start::run(targets),
             Self::Report(arguments) => report::run(&arguments, targets),
+            Self::LargeNode(arguments) => large_node::run(&arguments, targets),
             Self::Rebalance(arguments) => rebalance::run(&arguments, targets),
         }
     }

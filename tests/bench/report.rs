@@ -12,7 +12,9 @@ use procfs::process::Process;
 use crate::busy_node;
 use crate::targets::Targets;
 
-const MIB: f64 = 1024.0 * 1024.0;
+const CULPRITS_A_SECOND: usize = 12;
+
+pub const MIB: f64 = 1024.0 * 1024.0;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -24,10 +26,10 @@ pub struct Arguments {
     length: Duration,
 }
 
-struct Cost {
+pub struct Cost {
     wall: f64,
-    cpu: f64,
-    peak_mib: f64,
+    pub cpu: f64,
+    pub peak_mib: f64,
 }
 
 pub fn run(arguments: &Arguments, targets: &mut Targets) -> Result<()> {
@@ -41,8 +43,8 @@ pub fn run(arguments: &Arguments, targets: &mut Targets) -> Result<()> {
     let mut costs = Vec::new();
     for length in [arguments.length, arguments.length * 10] {
         let file = BufWriter::new(File::create(&recording)?);
-        busy_node::write(containers, length.as_secs(), file)?;
-        let cost = report(&recording, &page)?;
+        busy_node::write(containers, CULPRITS_A_SECOND, length.as_secs(), file)?;
+        let cost = report(&recording, "html", &page)?;
         let mib = |path| fs::metadata(path).map(|file| file.len() as f64 / MIB);
         println!(
             "{:>6} {:6.0} MiB {:7.2} s {:7.2} s {:8.1} MiB {:5.1} MiB",
@@ -69,10 +71,10 @@ pub fn run(arguments: &Arguments, targets: &mut Targets) -> Result<()> {
     Ok(())
 }
 
-fn report(recording: &Path, page: &Path) -> Result<Cost> {
-    let mut command = agent(&["report", "-o=html", "--output-file"]);
+pub fn report(recording: &Path, format: &str, output: &Path) -> Result<Cost> {
+    let mut command = agent(&["report", "-o", format, "--output-file"]);
     let started = Instant::now();
-    let mut child = command.args([page, recording]).spawn()?;
+    let mut child = command.args([output, recording]).spawn()?;
     let process = Process::new(child.id().cast_signed())?;
 
     // The kernel's high-water mark goes when the process ends, and its CPU time when it is reaped.
