@@ -23,6 +23,8 @@ agent:
     enabled: true
     port: 19474
     history: 15m
+  # Host cgroups deeper than this count under their ancestor at this depth. Containers never do.
+  cgroupDepth: null
   extraArgs: []
   extraEnv: []
 

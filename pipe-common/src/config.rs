@@ -65,5 +65,5 @@ pub struct Layout {
     pub cgroup_kn: u16,
     pub kn_id: u16,
     pub tg_css_children: u16,
-    pub unused: u16,
+    pub tg_parent: u16,
 }

@@ -114,7 +114,10 @@ impl Assignment {
 #[repr(C)]
 #[derive(Zeroable)]
 pub struct IndexOwner {
-    /// 0 while the index is free. The kernel writes it after `css_id` and the assignment.
+    /// 0 while the index is free. The kernel writes it after the other fields and the assignment.
     pub cgroup_id: Word<u64>,
     pub css_id: Word<u64>,
+    /// The cgroup ids of its parent and those above, with zeros past the root. They place a cgroup
+    /// that is removed before the agent has seen its directory.
+    pub ancestors: [Word<u64>; 4],
 }

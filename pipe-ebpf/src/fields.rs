@@ -268,6 +268,12 @@ impl<A: Access> Group for TaskGroup<A> {
         let node = read::<A, _>(field!(self.tg_css_cgroup), config!(layout.cgroup_kn));
         read::<A, u64>(node, config!(layout.kn_id)).max(Self::ROOT_CGROUP_ID)
     }
+
+    #[inline(always)]
+    fn parent_address(self) -> u64 {
+        // A direct load would give what the verifier takes for a pointer.
+        read::<Probed, _>(self.0, config!(layout.tg_parent))
+    }
 }
 
 impl TaskGroup<Probed> {

@@ -9,11 +9,13 @@ use pipe_common::event::Episode;
 use pipe_common::kernel::global_functions::GlobalFunctions;
 use pipe_common::kernel::maps::{Maps, Settings};
 use pipe_common::kernel::records::{EpisodeLog, HistoryRing, QueueState, Scratch, ThreadRecord};
+use pipe_common::kernel::scheduler::Group;
 use pipe_common::kernel::verifier::opaque;
 use pipe_common::kernel::{blame, counters, cpu_time, episodes, history, queue_state, threads};
 use pipe_common::state::{CSS_IDS, Cpu, CssRecord, IndexOwner, TaskIterRequest};
 
 use crate::config::config;
+use crate::fields::{Probed, TaskGroup};
 
 #[map]
 static CPUS: Array<Cpu> = array(1);
@@ -92,6 +94,11 @@ impl Maps for Kernel {
     #[inline(always)]
     fn take_free_index(&self) -> Option<CgroupIndex> {
         FREE_INDEXES.pop().ok().flatten()
+    }
+
+    #[inline(always)]
+    fn group_at(&self, address: u64) -> impl Group {
+        TaskGroup::<Probed>::at(address as usize)
     }
 
     #[inline(always)]

@@ -1,9 +1,11 @@
 //! The binaries as a user runs them, on this machine. They need root.
 
+mod ancestors;
 mod cgroup_root;
 mod completions;
 mod demo;
 mod errors;
+mod failed_reads;
 mod fast_switching;
 mod http;
 mod kernel_objects;

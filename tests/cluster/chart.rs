@@ -44,12 +44,28 @@ fn the_agent_runs_everywhere_unthrottled_and_changes_nothing() -> Result<()> {
 }
 
 #[test]
+fn a_cgroup_depth_is_passed_on_even_if_it_is_0() -> Result<()> {
+    let flag = |values| -> Result<_> {
+        let args = daemon_set(values)?["template"]["spec"]["containers"][0]["args"].take();
+        let mut args = serde_json::from_value::<Vec<String>>(args)?.into_iter();
+        Ok(args.find(|arg| arg.starts_with("--cgroup-depth")))
+    };
+    assert_eq!(flag(&[])?, None);
+    assert_eq!(
+        flag(&["agent.cgroupDepth=0"])?.as_deref(),
+        Some("--cgroup-depth=0")
+    );
+    Ok(())
+}
+
+#[test]
 fn wrong_values_are_refused_by_name() {
     for (value, named) in [
         ("podMonitor.enable=true", "enable"),
         ("privileged=no", "privileged"),
         ("agent.port=70000", "port"),
         ("agent.stream.history=15", "history"),
+        ("agent.cgroupDepth=-1", "cgroupDepth"),
         ("updateStrategy.maxUnavailable=0", "maxUnavailable"),
         ("hostPaths.logs=var/log", "logs"),
     ] {

@@ -1,6 +1,7 @@
 //! Pipe's figures against the kernel's own counters. `cargo xtask vm` runs `matrix` on every kernel,
 //! cgroup version and hook mode, and `guest` only there.
 
+mod ancestry;
 mod blame;
 mod causes;
 mod cpu_slices;

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fmt::Display;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -44,6 +45,8 @@ pub struct Cgroup(Arc<Directory>);
 struct Directory {
     path: PathBuf,
     parent: Option<Cgroup>,
+    /// The parent's directory, where `path` goes through it.
+    _shortcut: Option<fs::File>,
 }
 
 /// The bandwidth counters of `cpu.stat`.
@@ -61,19 +64,38 @@ impl Cgroup {
         static MADE: AtomicU32 = AtomicU32::new(0);
         let serial = MADE.fetch_add(1, Ordering::Relaxed);
         let name = format!("pipe-test-{}-{serial}", process::id());
-        Self::create(&Hierarchy::get().mount, name.as_bytes(), None)
+        Self::create(&Hierarchy::get().mount, name.as_bytes(), None, None)
     }
 
     /// On cgroup v2, a cgroup holds either children or processes.
     pub fn child(&self, name: impl AsRef<[u8]>) -> Self {
-        Self::create(self.dir(), name.as_ref(), Some(self.clone()))
+        Self::create(self.dir(), name.as_ref(), Some(self.clone()), None)
     }
 
-    fn create(inside: &Path, name: &[u8], parent: Option<Self>) -> Self {
+    /// A cgroup this many levels down, whose path may be longer than system calls accept. It is
+    /// reached through a descriptor, so it has no [`Self::path`].
+    pub fn descendant(&self, name: &str, levels: usize) -> Self {
+        (0..levels).fold(self.clone(), |parent, _| {
+            let open = fs::File::open(parent.dir()).expect("cannot open the cgroup");
+            let inside = PathBuf::from(format!("/proc/self/fd/{}", open.as_raw_fd()));
+            Self::create(&inside, name.as_bytes(), Some(parent), Some(open))
+        })
+    }
+
+    fn create(
+        inside: &Path,
+        name: &[u8],
+        parent: Option<Self>,
+        shortcut: Option<fs::File>,
+    ) -> Self {
         let path = inside.join(OsStr::from_bytes(name));
         fs::create_dir(&path)
             .unwrap_or_else(|error| panic!("cannot create {path:?} (this needs root): {error}"));
-        let cgroup = Self(Arc::new(Directory { path, parent }));
+        let cgroup = Self(Arc::new(Directory {
+            path,
+            parent,
+            _shortcut: shortcut,
+        }));
         if is_v2() {
             write(&inside.join("cgroup.subtree_control"), "+cpu");
         }

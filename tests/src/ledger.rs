@@ -13,6 +13,8 @@ const ROUNDING: f64 = 1e-5;
 /// By how many seconds a scrape may trail the clock, with the time that it takes.
 const STALENESS: f64 = 5.0;
 
+const LONGEST_PROBATION: f64 = 30.0;
+
 type Labels = BTreeMap<String, String>;
 
 /// Panics when a counter falls, when wall or CPU time grows faster than it can, or when culprits
@@ -23,9 +25,19 @@ pub struct Ledger {
     entered_at: Option<Instant>,
     /// The last values of the series that have left.
     retired: Vec<Series>,
+    /// For how many seconds the figures of a cgroup outside pods may have been held back.
+    held_back: f64,
 }
 
 impl Ledger {
+    /// For a node with churn, where an ancestor takes in all that a short-lived cgroup did at once.
+    pub fn with_churn() -> Self {
+        Self {
+            held_back: LONGEST_PROBATION,
+            ..Self::default()
+        }
+    }
+
     #[track_caller]
     pub fn enter(&mut self, scrape: &Scrape) {
         let mut before = std::mem::take(&mut self.latest);
@@ -40,9 +52,11 @@ impl Ledger {
             let most = match &*series.name {
                 "pipe_throttled_wall_seconds_total" => elapsed,
                 // `other` takes in whole series that nobody scraped.
-                "pipe_cpu_usage_seconds_total" if series.label("cgroup") != "other" => {
-                    elapsed * cpus
-                }
+                "pipe_cpu_usage_seconds_total" => match series.label("cgroup") {
+                    "other" => f64::INFINITY,
+                    "" => elapsed * cpus,
+                    _ => (elapsed + self.held_back) * cpus,
+                },
                 _ => f64::INFINITY,
             };
             assert!(

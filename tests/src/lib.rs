@@ -48,6 +48,6 @@ pub use rustix::process::Signal;
 pub use schedstat::{Schedstat, steal_time};
 pub use scrape::{Scrape, Series};
 pub use server::{Server, free_port, http_get};
-pub use storm::{churn_cgroups, fork_storm};
+pub use storm::{churn_cgroups, fork_storm, job_stream};
 pub use stub::{Stub, StubRequest};
 pub use terminal::Terminal;

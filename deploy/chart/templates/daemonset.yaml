@@ -48,6 +48,9 @@ spec:
             - --stream-port={{ $agent.stream.port }}
             - --history={{ $agent.stream.history }}
             {{- end }}
+            {{- if not (kindIs "invalid" $agent.cgroupDepth) }}
+            - --cgroup-depth={{ int $agent.cgroupDepth }}
+            {{- end }}
             {{- range $agent.extraArgs }}
             - {{ quote . }}
             {{- end }}

@@ -8,7 +8,9 @@
 mod cgroup;
 pub mod command;
 mod demo;
+mod descriptors;
 mod doctor;
+mod failures;
 mod http;
 mod kernel;
 mod live;

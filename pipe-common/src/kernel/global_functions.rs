@@ -29,7 +29,7 @@ macro_rules! with_global_functions {
                 pipe_blame_exactly(scratch: u32, cpu: u32, from: u64, to: u64) = blame::blame_exactly;
                 pipe_holder_at(cpu: u32, time: u64) = history::holder_at;
                 pipe_log_episode(cpu: u32, index: u32, start: u64, end: u64, previous: u32) = episodes::count_and_log;
-                pipe_cgroup_index(css_id: u32, serial: u32, cgroup_id: u64) = queue_state::cgroup_index;
+                pipe_cgroup_index(css_id: u32, serial: u32, cgroup_id: u64, parent: u64) = queue_state::cgroup_index;
             }
         }
     };

@@ -3,6 +3,7 @@
 
 use super::global_functions::GlobalFunctions;
 use super::records::{EpisodeLog, HistoryRing, QueueState, Scratch, ThreadRecord};
+use super::scheduler::Group;
 use crate::counter::{CgroupIndex, CounterLine, SharedCounters};
 use crate::event::Episode;
 use crate::state::{Cpu, CssRecord, IndexOwner};
@@ -20,6 +21,8 @@ pub trait Maps: GlobalFunctions + Settings {
     fn css_record(&self, css_id: u32) -> Option<&CssRecord>;
     fn index_owner(&self, index: CgroupIndex) -> Option<&IndexOwner>;
     fn take_free_index(&self) -> Option<CgroupIndex>;
+    /// The cgroup at a [`Group::parent_address`].
+    fn group_at(&self, address: u64) -> impl Group;
 
     fn thread_record(&self, position: u32) -> Option<&ThreadRecord>;
     /// The hash map of threads whose place in the array another thread has.

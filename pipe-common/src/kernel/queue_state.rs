@@ -37,9 +37,12 @@ impl QueueState {
             return Some(state);
         }
         cold_path();
-        let index = cpu
-            .maps
-            .pipe_cgroup_index(group.css_id(), serial, group.cgroup_id());
+        let index = cpu.maps.pipe_cgroup_index(
+            group.css_id(),
+            serial,
+            group.cgroup_id(),
+            group.parent_address(),
+        );
         state.cgroup_index.set(index as u16);
         state.generation.set(generation);
         Some(state)
@@ -51,9 +54,12 @@ impl QueueState {
         let state = Self::at(cpu, group)?;
         // Another cgroup's state copies as zeros.
         let is_its_own = u32::from(state.serial.get() == group.serial());
-        let index = cpu
-            .maps
-            .pipe_cgroup_index(group.css_id(), group.serial(), group.cgroup_id());
+        let index = cpu.maps.pipe_cgroup_index(
+            group.css_id(),
+            group.serial(),
+            group.cgroup_id(),
+            group.parent_address(),
+        );
         Some(Self {
             serial: Word::new(0),
             generation: Word::new(0),
@@ -84,7 +90,13 @@ impl QueueState {
 /// Looks up a cgroup's index, and assigns it a free one if it is new. Two CPUs may each assign one
 /// to the same cgroup; the agent then adds up both.
 #[inline(always)]
-pub fn cgroup_index(maps: &impl Maps, css_id: u32, serial: u32, cgroup_id: u64) -> CgroupIndex {
+pub fn cgroup_index(
+    maps: &impl Maps,
+    css_id: u32,
+    serial: u32,
+    cgroup_id: u64,
+    mut parent: u64,
+) -> CgroupIndex {
     let Some(record) = maps.css_record(css_id) else {
         return OTHER;
     };
@@ -97,8 +109,13 @@ pub fn cgroup_index(maps: &impl Maps, css_id: u32, serial: u32, cgroup_id: u64) 
     let Some(owner) = maps.index_owner(index) else {
         return OTHER;
     };
+    for ancestor in &owner.ancestors {
+        let group = maps.group_at(parent);
+        ancestor.set(if parent == 0 { 0 } else { group.cgroup_id() });
+        parent = group.parent_address();
+    }
     // The agent reads these in the opposite order, with acquire loads. So an owner that it sees has
-    // its css id and its assignment, and an assignment that it sees has its cgroup id.
+    // its css id, ancestors and assignment, and an assignment that it sees has its cgroup id.
     record.cgroup_id.set(cgroup_id);
     owner.css_id.set(css_id.into());
     maps.barrier();

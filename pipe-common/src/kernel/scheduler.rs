@@ -69,4 +69,6 @@ pub trait Group: Copy {
     fn has_children(self) -> bool;
     /// The inode of its directory. An autogroup has none, and counts as the root.
     fn cgroup_id(self) -> u64;
+    /// 0 for the root. It is a plain number, so it can be passed to a global function.
+    fn parent_address(self) -> u64;
 }

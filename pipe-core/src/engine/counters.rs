@@ -3,9 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::churn::Churn;
 use super::directory::{Directory, OTHER, Renamed};
 use super::fold::{Delta, all_slices, fold};
 use super::ranking::Blame;
@@ -25,6 +27,8 @@ pub struct Counters {
     directory: Directory,
     series: FxHashMap<ContainerId, Series>,
     culprit_names: FxHashSet<Arc<CulpritName>>,
+    churn: Churn,
+    is_removed: Box<dyn Fn(&str) -> bool + Send>,
     node_cpu: NodeCpu,
     node_waited: ByCause,
     losses: BTreeMap<Loss, u64>,
@@ -37,6 +41,8 @@ impl Counters {
             directory: Directory::default(),
             series: FxHashMap::default(),
             culprit_names: FxHashSet::default(),
+            churn: Churn::default(),
+            is_removed: Box::new(|_| true),
             node_cpu: NodeCpu::default(),
             node_waited: ByCause::default(),
             // From zero, or `increase()` would miss the first loss.
@@ -48,6 +54,13 @@ impl Counters {
 
     pub fn set_hooks(&mut self, hooks: HookMode) {
         self.node.hooks = hooks;
+    }
+
+    /// Samples tell only of cgroups whose threads run, which those of a parent seldom do. This says
+    /// whether the cgroup at a path has been removed. Without it, only the root is known to last.
+    pub fn with_removal_check(mut self, check: impl Fn(&str) -> bool + Send + 'static) -> Self {
+        self.is_removed = Box::new(check);
+        self
     }
 
     pub fn add(&mut self, sample: &Sample) {
@@ -62,9 +75,12 @@ impl Counters {
         }
 
         let deltas = fold(&sample.activity, &self.directory);
+        // Churn shows in how many are new, so all are entered before any is named as a culprit.
+        deltas.iter().for_each(|delta| _ = self.series(delta.id));
+        let mut stand_ins = FxHashMap::default();
         for delta in &deltas {
             self.node_waited += delta.waited;
-            let blame = self.blame(delta);
+            let blame = self.blame(delta, &mut stand_ins);
             self.series(delta.id).add(delta, blame, sample.duration);
         }
         for &(cgroup, time) in sample.interrupted.iter().flatten() {
@@ -81,15 +97,22 @@ impl Counters {
             };
             let slices = (self.directory.is_live(id)).then(|| all_slices(used, sample.slices));
             series.describe(self.directory.get(id));
+            let was_live = series.finished_for.is_none();
             series.pass(sample.duration, slices);
+            if was_live && series.finished_for.is_some() {
+                self.churn.end(id);
+            }
         }
+        self.churn.pass(sample.duration);
+        self.roll_up();
         self.retire();
     }
 
     /// The totals as of the latest sample.
     pub fn scrape(&mut self) -> Metrics {
         let published = (self.series.iter_mut())
-            .filter(|(_, series)| series.is_published() && !series.has_finished_for(LINGER));
+            .filter(|(_, series)| series.is_published() && !series.has_finished_for(LINGER))
+            .filter(|(id, series)| !is_on_probation(&self.churn, **id, series));
         let mut containers: Vec<_> = published.map(|(&id, one)| (id, one.scrape())).collect();
         containers.sort_unstable_by_key(|&(id, _)| id);
         Metrics {
@@ -97,13 +120,19 @@ impl Counters {
             node_cpu: self.node_cpu,
             node_waited: self.node_waited,
             losses: self.losses.clone(),
+            agent_errors: BTreeMap::new(),
             containers: containers.into_iter().map(|(_, totals)| totals).collect(),
         }
     }
 
     fn series(&mut self, id: ContainerId) -> &mut Series {
-        let new = || Series::new(self.directory.get(id).clone());
-        self.series.entry(id).or_insert_with(new)
+        self.series.entry(id).or_insert_with(|| {
+            let container = self.directory.get(id);
+            if id != OTHER && container.pod().is_none() {
+                self.churn.begin(id);
+            }
+            Series::new(container.clone())
+        })
     }
 
     /// What was held back goes under the name. What was published stays where it is, and finishes.
@@ -123,21 +152,68 @@ impl Counters {
         }
     }
 
-    /// Charges a victim's culprits, and lists those that have a name to go by.
-    fn blame(&mut self, victim: &Delta) -> Vec<Blame> {
+    /// Charges a victim's culprits, and lists those that have a name to go by. `stand_ins` keeps,
+    /// for one sample, the ancestors that are named for those on probation.
+    fn blame(
+        &mut self,
+        victim: &Delta,
+        stand_ins: &mut FxHashMap<ContainerId, Option<Arc<CulpritName>>>,
+    ) -> Vec<Blame> {
         let mut blame = Vec::with_capacity(victim.culprits.len());
         for &(id, held) in &victim.culprits {
-            let new = || Series::new(self.directory.get(id).clone());
-            let culprit = self.series.entry(id).or_insert_with(new);
+            let culprit = self.series(id);
             culprit.causing += held;
-            if culprit.as_culprit.is_none() && id != OTHER && culprit.is_published() {
-                let name = Arc::new(CulpritName::of(culprit.container()));
-                self.culprit_names.insert(name.clone());
-                culprit.as_culprit = self.culprit_names.get(&name).cloned();
-            }
-            blame.extend(culprit.as_culprit.clone().map(|name| (name, held)));
+            let name = match culprit.as_culprit.clone() {
+                Some(name) => Some(name),
+                None if is_on_probation(&self.churn, id, &self.series[&id]) => {
+                    let stand_in = stand_ins.entry(id);
+                    stand_in.or_insert_with(|| self.stand_in(id)).clone()
+                }
+                None => self.culprit_name(id),
+            };
+            blame.extend(name.map(|name| (name, held)));
         }
         blame
+    }
+
+    fn culprit_name(&mut self, id: ContainerId) -> Option<Arc<CulpritName>> {
+        let culprit = self.series.get_mut(&id)?;
+        if culprit.as_culprit.is_none() && id != OTHER && culprit.is_published() {
+            let name = Arc::new(CulpritName::of(culprit.container()));
+            self.culprit_names.insert(name.clone());
+            culprit.as_culprit = self.culprit_names.get(&name).cloned();
+        }
+        culprit.as_culprit.clone()
+    }
+
+    /// The name of the nearest ancestor under which short-lived cgroups count, once that is shown.
+    fn stand_in(&mut self, id: ContainerId) -> Option<Arc<CulpritName>> {
+        let heir = ancestors(&self.directory.get(id).cgroup)
+            .filter_map(|path| self.directory.id_at(path))
+            .find(|&id| self.churn.is_heir(id))?;
+        let is_shown = !is_on_probation(&self.churn, heir, self.series.get(&heir)?);
+        is_shown.then(|| self.culprit_name(heir))?
+    }
+
+    /// Adds each cgroup that was removed while on probation to its nearest ancestor that is left.
+    /// That one may be on probation too, and pass it on in turn.
+    fn roll_up(&mut self) {
+        let removed = self.series.extract_if(|&id, series| {
+            series.finished_for.is_some()
+                && is_on_probation(&self.churn, id, series)
+                && series.container().cgroup != "/"
+                && (self.is_removed)(&series.container().cgroup)
+        });
+        for (_, unseen) in Vec::from_iter(removed) {
+            let path = &unseen.container().cgroup;
+            let lasting = ancestors(path).find(|path| !(self.is_removed)(path));
+            let id = self.directory.enter_path(lasting.unwrap_or("/"));
+            let is_live = self.directory.is_live(id);
+            let heir = self.series(id);
+            heir.finished_for = (!is_live).then_some(Duration::ZERO);
+            heir.absorb(unseen);
+            self.churn.inherit(id);
+        }
     }
 
     fn retire(&mut self) {
@@ -168,6 +244,7 @@ impl Counters {
             self.series(OTHER).absorb(unseen);
         }
 
+        self.churn.retain(|id| self.series.contains_key(&id));
         (self.directory).forget_finished(|id| self.series.contains_key(&id));
         (self.culprit_names).retain(|name| Arc::strong_count(name) > 1);
     }
@@ -175,6 +252,17 @@ impl Counters {
     /// How many things it remembers.
     #[cfg(test)]
     pub fn size(&self) -> usize {
-        self.series.len() + self.culprit_names.len() + self.directory.size()
+        self.series.len() + self.culprit_names.len() + self.directory.size() + self.churn.size()
     }
+}
+
+/// Whether churn keeps a series out of scrapes. It is too late for that once one has seen it.
+fn is_on_probation(churn: &Churn, id: ContainerId, series: &Series) -> bool {
+    series.scraped == Scraped::Never && churn.holds_back(id, series.finished_for.is_some())
+}
+
+/// The paths above a cgroup's, the nearest first.
+fn ancestors(path: &str) -> impl Iterator<Item = &str> {
+    let ends = path.rmatch_indices('/').map(|(at, _)| at.max(1));
+    ends.filter(|&end| end < path.len()).map(|end| &path[..end])
 }

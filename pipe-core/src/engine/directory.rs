@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::model::container::{Container, ContainerId};
-use crate::model::identity::{CgroupId, Description, PodName};
+use crate::model::identity::{CgroupId, Description, Owner, PodName};
 use crate::model::sample::Sample;
 
 pub const OTHER: ContainerId = ContainerId(0);
@@ -92,6 +92,20 @@ impl Directory {
         id.or(container.is_other().then_some(OTHER))
     }
 
+    /// The container outside pods whose topmost cgroup has this path.
+    pub fn id_at(&self, path: &str) -> Option<ContainerId> {
+        self.keys.get(&Key::Path(path.to_owned())).copied()
+    }
+
+    /// The same, but a cgroup that no sample has described is entered as one that has finished.
+    pub fn enter_path(&mut self, path: &str) -> ContainerId {
+        self.enter(&Arc::new(Container {
+            cgroup: path.to_owned(),
+            owner: Owner::Host,
+            limit: None,
+        }))
+    }
+
     pub fn get(&self, id: ContainerId) -> &Arc<Container> {
         &self.entries[&id].container
     }
@@ -118,17 +132,23 @@ impl Directory {
         self.cgroups.len() + self.keys.len() + self.entries.len()
     }
 
-    fn describe(&mut self, cgroup: CgroupId, description: &Description) -> Option<Renamed> {
-        let container = Arc::new(Container::around(description));
-        let id = *self.keys.entry(Key::of(&container)).or_insert_with(|| {
+    fn enter(&mut self, container: &Arc<Container>) -> ContainerId {
+        let id = *self.keys.entry(Key::of(container)).or_insert_with(|| {
             self.next_id += 1;
             ContainerId(self.next_id - 1)
         });
-        let entry = self.entries.entry(id).or_insert_with(|| KnownContainer {
+        self.entries.entry(id).or_insert_with(|| KnownContainer {
             container: container.clone(),
             cgroups: 0,
             described_by: None,
         });
+        id
+    }
+
+    fn describe(&mut self, cgroup: CgroupId, description: &Description) -> Option<Renamed> {
+        let container = Arc::new(Container::around(description));
+        let id = self.enter(&container);
+        let entry = self.entries.get_mut(&id)?;
         let rank = Some((description.path == container.cgroup, cgroup));
         if rank >= entry.described_by {
             entry.container = container;

@@ -3,6 +3,7 @@
 //! [`Window`] sums a stretch of time for a report. [`Counters`] runs for months, for Prometheus.
 //! [`Recent`] slides, for `top`, and [`Timeline`] keeps figures over time, for charts.
 
+mod churn;
 mod counters;
 mod culprits;
 mod directory;

@@ -7,7 +7,7 @@ use std::time::Duration;
 pub struct CgroupId(pub u64);
 
 impl CgroupId {
-    /// Sums the cgroups past `--max-cgroups` and those gone before they could be identified.
+    /// Sums the cgroups past `--max-cgroups` and those of which not even an ancestor is known.
     /// It is never described and never removed.
     pub const OTHER: Self = Self(0);
 }
@@ -15,7 +15,8 @@ impl CgroupId {
 /// Everything known about a cgroup, apart from what it did.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Description {
-    /// Below the mount, starting with `/`, as [`text`] spells it.
+    /// Below the mount, starting with `/`, as [`text`] spells it. A cgroup that counts under an
+    /// ancestor has that one's path, owner and limit.
     pub path: String,
     pub owner: Owner,
     pub limit: Option<Limit>,

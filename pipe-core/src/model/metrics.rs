@@ -20,6 +20,8 @@ pub struct Metrics {
     pub node_cpu: NodeCpu,
     pub node_waited: ByCause,
     pub losses: BTreeMap<Loss, u64>,
+    /// By kind. They are in no sample, so the agent fills them in.
+    pub agent_errors: BTreeMap<&'static str, u64>,
     /// Shared with the engine until it changes them, so a scrape copies almost nothing.
     pub containers: Vec<Arc<Totals>>,
 }

@@ -1,11 +1,14 @@
 //! Where the CPU controller is mounted, and which cgroups it has.
 
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirEntryExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use pipe_core::model::identity::{CgroupId, text};
+
+use super::walk::Walk;
+use crate::node::failures::if_present;
 
 const HOST_ROOT: CgroupId = CgroupId(1);
 
@@ -21,6 +24,8 @@ pub enum Error {
          container and name it with --cgroup-root"
     )]
     OwnCgroupOnly(PathBuf),
+    #[error("cannot read {0}")]
+    Unreadable(PathBuf, #[source] io::Error),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +43,10 @@ pub struct Hierarchy {
 impl Hierarchy {
     /// `root` holds the cgroup mounts: v1, v2 or hybrid.
     pub fn find(root: &Path) -> Result<Self, Error> {
-        let controllers = fs::read_to_string(root.join("cgroup.controllers")).unwrap_or_default();
+        let list = root.join("cgroup.controllers");
+        let controllers = if_present(fs::read_to_string(&list))
+            .map_err(|error| Error::Unreadable(list, error))?
+            .unwrap_or_default();
         let hierarchy = if controllers.split_whitespace().any(|name| name == "cpu") {
             Self {
                 mount: root.to_owned(),
@@ -71,28 +79,31 @@ impl Hierarchy {
         !self.is_whole() && processes.lines().any(|process| process == own)
     }
 
-    /// The directory of every cgroup, the newest branches first. Those that vanish meanwhile are
-    /// left out.
-    pub fn walk(&self) -> impl Iterator<Item = (CgroupId, PathBuf)> {
-        let mut pending = vec![self.mount.clone()];
-        std::iter::from_fn(move || {
-            let (metadata, dir) = std::iter::from_fn(|| pending.pop())
-                .find_map(|dir| Some((fs::metadata(&dir).ok()?, dir)))?;
-            // Most cgroups have no children, and listing their dozens of files is the main cost.
-            if metadata.nlink() != 2 {
-                let entries = fs::read_dir(&dir).into_iter().flatten().flatten();
-                let mut children: Vec<_> = entries
-                    .filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir()))
-                    .collect();
-                children.sort_unstable_by_key(DirEntryExt::ino);
-                pending.extend(children.iter().map(fs::DirEntry::path));
-            }
-            Some((CgroupId(metadata.ino()), dir))
-        })
+    pub fn walk(&self) -> Walk {
+        Walk::from(&self.mount)
     }
 
-    pub fn still_has(cgroup: CgroupId, dir: &Path) -> bool {
-        fs::metadata(dir).is_ok_and(|metadata| CgroupId(metadata.ino()) == cgroup)
+    /// Whether the directory is still that of this cgroup.
+    pub fn still_has(cgroup: CgroupId, dir: &Path) -> io::Result<bool> {
+        let metadata = if_present(fs::metadata(dir))?;
+        Ok(metadata.is_some_and(|metadata| CgroupId(metadata.ino()) == cgroup))
+    }
+
+    /// Whether a path below the mount is known to name no cgroup.
+    pub fn lacks(&self, path: &str) -> bool {
+        let dir = self.mount.join(path.trim_start_matches('/'));
+        matches!(dir.try_exists(), Ok(false))
+    }
+
+    /// A cgroup's directory and those of its ancestors, up to the mount.
+    pub fn lineage<'a>(&self, dir: &'a Path) -> impl Iterator<Item = &'a Path> + use<'a> {
+        dir.ancestors().take(self.depth_of(dir) + 1)
+    }
+
+    /// 0 for the mount itself.
+    pub fn depth_of(&self, dir: &Path) -> usize {
+        let below = dir.strip_prefix(&self.mount);
+        below.map_or(0, |below| below.components().count())
     }
 
     /// The path below the mount of a cgroup's directory.

@@ -2,6 +2,8 @@
 
 mod hierarchy;
 mod quota;
+mod walk;
 
 pub use self::hierarchy::{Error, Hierarchy, Version};
 pub use self::quota::Quotas;
+pub use self::walk::Found;

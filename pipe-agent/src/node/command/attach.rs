@@ -31,6 +31,10 @@ pub struct Attach {
     #[arg(value_parser = clap::value_parser!(u16).range(1..=i64::from(MAX_CGROUPS)))]
     max_cgroups: u16,
 
+    /// Host cgroups deeper than this count under their ancestor at this depth; containers never do
+    #[arg(long, env = "PIPE_CGROUP_DEPTH", value_name = "N")]
+    cgroup_depth: Option<usize>,
+
     /// The size of the ring buffer, rounded up to a power of two [default: by the number of CPUs]
     #[arg(long, env = "PIPE_RING_BUFFER_SIZE", value_name = "BYTES")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=1 << 30))]
@@ -74,6 +78,7 @@ impl Attach {
             event_threshold: self.event_threshold,
             ring_buffer_bytes: self.ring_buffer_size,
             max_cgroups: self.max_cgroups,
+            cgroup_depth: self.cgroup_depth,
             btf: self.btf.clone(),
             cgroup_root: self.cgroup_root.clone(),
             log_root: self.log_root.clone(),

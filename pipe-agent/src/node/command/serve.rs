@@ -59,7 +59,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     let exporter = Exporter::serve(listener);
 
     let mut live = Live::attach(&args.attach.settings()).await?;
-    exporter.attached(live.node());
+    exporter.attached(live.node(), live.hierarchy().clone());
     let hooks = live.node().hooks.name();
     tracing::info!("serving http://{address}/metrics, with {hooks} hooks");
     let Some(stream_listener) = stream_listener else {

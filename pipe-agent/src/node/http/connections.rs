@@ -15,6 +15,8 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Notify;
 
 use super::queue::{Place, Queue};
+use crate::node::descriptors;
+use crate::node::failures::Failure;
 
 /// Connections that have not sent their request yet.
 pub const MAX_WAITING: usize = 128;
@@ -46,7 +48,10 @@ pub fn listen(address: SocketAddr, send_buffer_bytes: u32) -> io::Result<TcpList
 /// Each request carries its connection's `Arc<Notify>` as an extension. Notifying it closes the
 /// socket, which a body that is no longer polled cannot do.
 pub async fn serve(listener: TcpListener, routes: Router, answering: Answering) {
-    let (waiting, answering) = (Queue::new(MAX_WAITING), Arc::new(answering));
+    let (waiting, answering) = (
+        Queue::new(descriptors::for_clients(MAX_WAITING)),
+        Arc::new(answering),
+    );
     loop {
         match listener.accept().await {
             Ok((socket, _)) => {
@@ -58,7 +63,7 @@ pub async fn serve(listener: TcpListener, routes: Router, answering: Answering) 
                 tokio::task::yield_now().await;
             }
             Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
+                Failure::Connection.report(format_args!("cannot accept a connection: {error}"));
                 tokio::time::sleep(Duration::from_millis(500)).await;
             }
         }

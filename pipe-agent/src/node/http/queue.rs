@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 
 pub struct Queue {
     limit: usize,
-    most_seconds: usize,
+    most_seconds: Option<usize>,
     opened_at: Instant,
     /// Each with the second in which it joined.
     places: Mutex<Vec<(u64, Weak<Place>)>>,
@@ -23,7 +23,7 @@ impl Queue {
     pub fn new(limit: usize) -> Self {
         Self {
             limit,
-            most_seconds: limit,
+            most_seconds: None,
             opened_at: Instant::now(),
             places: Mutex::default(),
         }
@@ -31,7 +31,7 @@ impl Queue {
 
     /// Also bounds the number of different seconds in which its members joined.
     pub fn spanning_seconds(mut self, most: usize) -> Self {
-        self.most_seconds = most;
+        self.most_seconds = Some(most);
         self
     }
 
@@ -44,7 +44,9 @@ impl Queue {
         places.push((self.opened_at.elapsed().as_secs(), Arc::downgrade(&place)));
 
         let seconds = |places: &[(u64, _)]| places.chunk_by(|a, b| a.0 == b.0).count();
-        while places.len() > self.limit || seconds(&places) > self.most_seconds {
+        while places.len() > self.limit
+            || (self.most_seconds).is_some_and(|most| seconds(&places) > most)
+        {
             if let Some(oldest) = places.remove(0).1.upgrade() {
                 oldest.hang_up.notify_one();
             }

@@ -22,6 +22,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use super::connections::{self, Answering};
 use super::queue::Queue;
+use crate::node::cgroup::Hierarchy;
+use crate::node::descriptors;
+use crate::node::failures::Failure;
 use crate::node::metrics::{Format, encode};
 
 const MAX_METRICS_AGE: Duration = Duration::from_secs(2);
@@ -67,7 +70,9 @@ impl Exporter {
             .route("/readyz", get(readiness))
             .with_state(exporter.clone());
         let answering = Answering {
-            queue: Some(Queue::new(MAX_ANSWERING).spanning_seconds(MAX_COPIES)),
+            queue: Some(
+                Queue::new(descriptors::for_clients(MAX_ANSWERING)).spanning_seconds(MAX_COPIES),
+            ),
             timeout: ANSWER_TIMEOUT,
             half_close: true,
         };
@@ -75,8 +80,9 @@ impl Exporter {
         exporter
     }
 
-    pub fn attached(&self, node: &Node) {
-        *self.counters() = Some(Counters::new(node.clone()));
+    pub fn attached(&self, node: &Node, cgroups: Hierarchy) {
+        let counters = Counters::new(node.clone());
+        *self.counters() = Some(counters.with_removal_check(move |path| cgroups.lacks(path)));
         self.advanced_at.send_replace(Instant::now());
     }
 
@@ -130,7 +136,8 @@ async fn metrics(
 ) -> Result<Response, Refusal> {
     exporter.counters().as_ref().ok_or(NOT_ATTACHED)?;
     exporter.advanced_within(MAX_METRICS_AGE).await?;
-    let metrics = exporter.counters().as_mut().ok_or(NOT_ATTACHED)?.scrape();
+    let mut metrics = exporter.counters().as_mut().ok_or(NOT_ATTACHED)?.scrape();
+    metrics.agent_errors = Failure::counts();
 
     let protobuf = preference(&headers, ACCEPT, "application/vnd.google.protobuf");
     let format = match protobuf > 0.0 && protobuf >= preference(&headers, ACCEPT, "text/plain") {

@@ -25,6 +25,7 @@ use tokio::sync::{Notify, Semaphore, broadcast, mpsc, watch};
 use tokio::time::timeout;
 
 use super::connections::{self, Answering};
+use crate::node::descriptors;
 
 const MAX_READERS: usize = 16;
 
@@ -55,6 +56,7 @@ struct Shared {
     live: broadcast::Sender<(Duration, Frames)>,
     connected: Notify,
     places: Arc<Semaphore>,
+    most_readers: usize,
 }
 
 impl Shared {
@@ -65,13 +67,15 @@ impl Shared {
 
 impl Stream {
     pub fn serve(listener: TcpListener, node: &Node, history: Duration) -> Self {
+        let most_readers = descriptors::for_clients(MAX_READERS);
         let shared = Arc::new(Shared {
             node: node.name.clone(),
             warnings: watch::Sender::default(),
             look_back: Mutex::new(LookBack::new(history, look_back::MAX_BYTES)),
             live: broadcast::Sender::new(MAX_LAG),
             connected: Notify::new(),
-            places: Arc::new(Semaphore::new(MAX_READERS)),
+            places: Arc::new(Semaphore::new(most_readers)),
+            most_readers,
         });
         let routes = Router::new()
             .route("/api/v1/stream", routing::get(respond))
@@ -151,7 +155,8 @@ async fn respond(
         Err(message) => return (StatusCode::BAD_REQUEST, message).into_response(),
     };
     let Ok(place) = shared.places.clone().try_acquire_owned() else {
-        let message = format!("the stream already has {MAX_READERS} readers; try again later\n");
+        let readers = shared.most_readers;
+        let message = format!("the stream already has {readers} readers; try again later\n");
         return (StatusCode::SERVICE_UNAVAILABLE, message).into_response();
     };
     let (past, live) = {

@@ -110,6 +110,6 @@ fn layout(kernel: &Btf) -> Result<Layout, Error> {
         cgroup_kn: required(&["cgroup.kn"], POINTER)?,
         kn_id: required(&["kernfs_node.id"], U64)?,
         tg_css_children: required(&["task_group.css.children.next"], POINTER)?,
-        unused: 0,
+        tg_parent: required(&["task_group.parent"], POINTER)?,
     })
 }

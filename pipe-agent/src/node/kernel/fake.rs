@@ -22,6 +22,7 @@ pub struct TaskGroup {
     pub cgroup: CgroupId,
     pub css_id: usize,
     pub serial: u32,
+    pub parent: CgroupId,
 }
 
 struct Maps {
@@ -66,6 +67,7 @@ impl FakeKernel {
         let owner = |_| IndexOwner {
             cgroup_id: Word::new(0),
             css_id: Word::new(0),
+            ancestors: std::array::from_fn(|_| Word::new(0)),
         };
         let record = |_| CssRecord {
             assignment: Word::new(0),
@@ -150,6 +152,7 @@ impl FakeKernel {
             owner.cgroup_id.set(owner.cgroup_id.get() + 1);
         } else {
             owner.css_id.set(group.css_id as u64);
+            owner.ancestors[0].set(group.parent.0);
             owner.cgroup_id.set(group.cgroup.0);
         }
         index

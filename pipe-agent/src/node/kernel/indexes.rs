@@ -23,6 +23,9 @@ use super::programs::Programs;
 use super::registry::{Admission, Registry};
 use super::shared::Shared;
 
+/// A css record with this belongs to no cgroup.
+const NO_ASSIGNMENT: Assignment = Assignment(0);
+
 /// The maps through which the kernel programs and the agent hand out indexes. Tests keep them in
 /// plain memory.
 pub trait IndexMaps {
@@ -121,11 +124,17 @@ impl<M: IndexMaps> CgroupIndexes<M> {
         registry.update(
             &owned.iter().map(|&(_, cgroup)| cgroup).collect::<Vec<_>>(),
             &unindexed.iter().map(|it| it.cgroup).collect::<Vec<_>>(),
+            |cgroup| {
+                let index = owned.iter().find(|it| it.1 == cgroup);
+                index.map_or(Vec::new(), |&(index, _)| self.ancestors(index))
+            },
         );
 
         for (index, cgroup) in &mut owned {
-            if registry.admission(*cgroup) != Admission::Admitted {
-                self.revoke(*index);
+            match registry.admission(*cgroup) {
+                Admission::Admitted => {}
+                Admission::PastLimit | Admission::Never => self.revoke(*index),
+                Admission::Gone => self.erase(*index),
             }
             if !registry.is_described(*cgroup) {
                 *cgroup = CgroupId::OTHER;
@@ -135,16 +144,21 @@ impl<M: IndexMaps> CgroupIndexes<M> {
             match registry.admission(waiting.cgroup) {
                 Admission::Admitted => self.assign(waiting),
                 Admission::PastLimit => {}
-                Admission::Gone => self.forget(waiting),
+                Admission::Gone => {
+                    let record = &self.maps.css_records()[waiting.css_id];
+                    replace(record, waiting.assignment, NO_ASSIGNMENT);
+                }
+                Admission::Never => self.forget(waiting),
             }
         }
         owned
     }
 
-    /// Frees a revoked index, whose last figures must have been read.
+    /// Frees a revoked index, whose last figures must have been read. If that fails, it stays revoked.
     pub fn release(&mut self, index: CgroupIndex) -> Result<(), Error> {
-        self.maps.owners()[index as usize].cgroup_id.set(0);
-        self.maps.push_free(index)
+        let owner = self.maps.owners()[index as usize].cgroup_id.take();
+        let pushed = self.maps.push_free(index);
+        pushed.inspect_err(|_| self.maps.owners()[index as usize].cgroup_id.set(owner))
     }
 
     /// The indexes that are assigned or revoked, in rising order, each with its owner.
@@ -169,7 +183,9 @@ impl<M: IndexMaps> CgroupIndexes<M> {
         });
         let unindexed: Vec<_> = recorded
             .filter(|it| {
-                it.assignment.0 != 0 && it.assignment.cgroup_index() == OTHER && it.cgroup.0 != 0
+                it.assignment != NO_ASSIGNMENT
+                    && it.assignment.cgroup_index() == OTHER
+                    && it.cgroup.0 != 0
             })
             .collect();
         self.may_have_unindexed = !unindexed.is_empty();
@@ -181,9 +197,24 @@ impl<M: IndexMaps> CgroupIndexes<M> {
         let record = self.record(index);
         let assignment = Assignment(record.assignment.get());
         if assignment.cgroup_index() == index {
-            replace(record, assignment, OTHER);
+            replace(record, assignment, assignment.with_index(OTHER));
             self.may_have_unindexed = true;
         }
+    }
+
+    /// Revokes an index in such a way that its owner gets another, should it ever run again.
+    fn erase(&self, index: CgroupIndex) {
+        let record = self.record(index);
+        let assignment = Assignment(record.assignment.get());
+        if assignment.cgroup_index() == index {
+            replace(record, assignment, NO_ASSIGNMENT);
+        }
+    }
+
+    fn ancestors(&self, index: CgroupIndex) -> Vec<CgroupId> {
+        let ids = self.maps.owners()[index as usize].ancestors.iter();
+        let ids = ids.map(|id| id.get()).take_while(|&id| id != 0);
+        ids.map(CgroupId).collect()
     }
 
     /// Gives a cgroup an index, if one is free.
@@ -192,14 +223,16 @@ impl<M: IndexMaps> CgroupIndexes<M> {
             let owner = &self.maps.owners()[index as usize];
             owner.css_id.set(to.css_id as u64);
             owner.cgroup_id.set(to.cgroup.0);
-            replace(&self.maps.css_records()[to.css_id], to.assignment, index);
+            owner.ancestors.iter().for_each(|id| id.set(0));
+            let record = &self.maps.css_records()[to.css_id];
+            replace(record, to.assignment, to.assignment.with_index(index));
         }
     }
 
     /// Stops reporting a cgroup as unindexed. Whatever it still does counts in `other`.
-    fn forget(&self, gone: Unindexed) {
-        let id = self.maps.css_records()[gone.css_id].cgroup_id.atomic();
-        _ = id.compare_exchange(gone.cgroup.0, 0, AcqRel, Acquire);
+    fn forget(&self, hidden: Unindexed) {
+        let id = self.maps.css_records()[hidden.css_id].cgroup_id.atomic();
+        _ = id.compare_exchange(hidden.cgroup.0, 0, AcqRel, Acquire);
     }
 
     /// The css record in which the index was last written.
@@ -209,14 +242,9 @@ impl<M: IndexMaps> CgroupIndexes<M> {
     }
 }
 
-/// Writes another index in a css record, unless the record has changed since `assignment` was read
-/// from it: a new cgroup may have taken the css id meanwhile.
-fn replace(record: &CssRecord, assignment: Assignment, index: CgroupIndex) {
+/// Changes a css record's assignment, unless it is no longer the `old` one that was read: a new
+/// cgroup may have taken the css id meanwhile.
+fn replace(record: &CssRecord, old: Assignment, new: Assignment) {
     let word = record.assignment.atomic();
-    _ = word.compare_exchange(
-        assignment.0,
-        assignment.with_index(index).0,
-        AcqRel,
-        Acquire,
-    );
+    _ = word.compare_exchange(old.0, new.0, AcqRel, Acquire);
 }

@@ -33,6 +33,7 @@ use super::shared::Shared;
 use super::sizes::Sizes;
 use super::slices::Slices;
 use super::wall::Wall;
+use crate::node::failures::Failure;
 
 /// How many unfinished waits a sample lists, beside the longest of each cgroup. The last sample of
 /// a run lists them all.
@@ -105,20 +106,20 @@ impl Probe {
         self.programs.iterate_tasks()?;
         // The first reading is slow, as the registry has to find and name every cgroup. The second
         // is quick, so it gives a sharp start.
-        self.discard(registry)?;
-        let began_at = self.discard(registry)?;
+        self.discard(registry);
+        let began_at = self.discard(registry);
         self.slices.restart(self.read_at);
         Ok(began_at)
     }
 
     /// Takes a reading and drops it. Returns the instant up to which figures were dropped.
-    fn discard(&mut self, registry: &mut impl Registry) -> Result<Instant, Error> {
+    fn discard(&mut self, registry: &mut impl Registry) -> Instant {
         // The clock is that of the latest context switch, and sleeping causes one.
         std::thread::sleep(Duration::from_millis(1));
         let until = Instant::now();
         self.cpus.set_origin(self.cpus.clock());
-        self.read(registry, &[], false, false)?;
-        Ok(until)
+        self.read(registry, &[], false, false);
+        until
     }
 
     /// Makes room in the ring buffer between readings.
@@ -131,19 +132,24 @@ impl Probe {
     ///
     /// With `list_unfinished`, it also lists the threads that are waiting right now, which takes a
     /// pass over all threads. With `is_last`, it holds no CPU time back for a later reading.
+    /// A step that fails is reported, and tried again in the next reading.
     pub fn read(
         &mut self,
         registry: &mut impl Registry,
         cpu_times: &[CpuTime],
         list_unfinished: bool,
         is_last: bool,
-    ) -> Result<Reading, Error> {
+    ) -> Reading {
         let now = self.cpus.clock();
-        let mut unfinished = if list_unfinished {
-            self.unfinished_waits(now, is_last)?
-        } else {
-            Vec::new()
-        };
+        let mut unfinished = Vec::new();
+        if list_unfinished {
+            match self.unfinished_waits(now, is_last) {
+                Ok(waits) => unfinished = waits,
+                Err(error) => Failure::Kernel.report(format_args!(
+                    "waits that have not ended are left out: {error}"
+                )),
+            }
+        }
 
         // 1. End the generation. An index that was revoked before this point gets nothing after it.
         let mut revoked = self.indexes.revoked();
@@ -169,9 +175,11 @@ impl Probe {
         let cgroups = self.indexes.reconcile(registry);
         let (before, running) = (std::mem::take(&mut self.running), Running { runs, at: now });
         let mut interrupted = Interrupted::new(cpu_times, &before, &running);
-        let mut builder = self.collect_counters(&cgroups, &mut interrupted)?;
+        let mut builder = self.collect_counters(&cgroups, &mut interrupted);
         let interrupted = builder.by_cgroup(interrupted.finish());
         self.running = running;
+        // An index whose shared counters could not be read still has figures under it.
+        revoked.retain(|&index| (index as usize) < self.shared_counters.len());
 
         // 5. Report the CPU time of the slices that have ended. The rest waits for the next reading,
         // unless there is none or the index is about to change hands.
@@ -183,13 +191,15 @@ impl Probe {
         });
 
         // 6. Nothing is left under the revoked indexes, so new cgroups may have them.
-        revoked
-            .into_iter()
-            .try_for_each(|index| self.indexes.release(index))?;
+        for index in revoked {
+            if let Err(error) = self.indexes.release(index) {
+                Failure::Kernel.report(error);
+            }
+        }
 
         self.log.flush();
         let duration = now.saturating_sub(std::mem::replace(&mut self.read_at, now));
-        Ok(Reading {
+        Reading {
             slices: closed.count() as u16,
             worst_waits: builder.worst_waits(now),
             unfinished_waits: unfinished
@@ -199,7 +209,7 @@ impl Probe {
             activity: builder.finish(&mut self.walls, duration),
             interrupted,
             losses,
-        })
+        }
     }
 
     /// The waits that are going on at `now`, longest first.
@@ -224,7 +234,7 @@ impl Probe {
         &mut self,
         cgroups: &[(CgroupIndex, CgroupId)],
         interrupted: &mut Interrupted,
-    ) -> Result<ActivityBuilder, Error> {
+    ) -> ActivityBuilder {
         let mut builder = ActivityBuilder::new(cgroups);
         for (index, events) in self.events.take() {
             builder.add_events(index, events);
@@ -233,15 +243,16 @@ impl Probe {
             interrupted.add_counter(cpu, key, amount);
             builder.add_counter(key, amount, &mut self.slices);
         });
-        self.shared_counters
-            .grow_to(cgroups.last().map_or(0, |&(index, _)| index as usize + 1))?;
-        for index in cgroups.iter().map(|&(index, _)| index).chain([OTHER]) {
-            builder.add_shared_counters(
-                index,
-                &self.shared_counters[index as usize],
-                &mut self.slices,
-            );
+        let in_use = cgroups.last().map_or(0, |&(index, _)| index as usize + 1);
+        if let Err(error) = self.shared_counters.grow_to(in_use) {
+            // What cannot be mapped now stays in the kernel, for a later reading.
+            Failure::Kernel.report(error);
         }
-        Ok(builder)
+        for index in cgroups.iter().map(|&(index, _)| index).chain([OTHER]) {
+            if let Some(shared) = self.shared_counters.get(index as usize) {
+                builder.add_shared_counters(index, shared, &mut self.slices);
+            }
+        }
+        builder
     }
 }

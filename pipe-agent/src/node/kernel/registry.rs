@@ -5,8 +5,14 @@ use pipe_core::model::identity::CgroupId;
 /// Decides which cgroups are measured by themselves, and which are summed in `other`.
 pub trait Registry {
     /// Called once in each reading, before the other methods, with every cgroup that the kernel
-    /// programs have seen: those that hold an index, and those that have none.
-    fn update(&mut self, indexed: &[CgroupId], unindexed: &[CgroupId]);
+    /// programs have seen: those that hold an index, and those that have none. `ancestors` gives
+    /// the nearest few of an indexed cgroup, from its parent up, even if it has been removed.
+    fn update(
+        &mut self,
+        indexed: &[CgroupId],
+        unindexed: &[CgroupId],
+        ancestors: impl Fn(CgroupId) -> Vec<CgroupId>,
+    );
 
     /// Whether a cgroup should have an index from now on.
     fn admission(&self, cgroup: CgroupId) -> Admission;
@@ -22,6 +28,8 @@ pub enum Admission {
     Admitted,
     /// It exists, but `--max-cgroups` others come first. It may be admitted later.
     PastLimit,
-    /// It was removed, or the cgroup mount does not show it.
+    /// It seems to have been removed. If it runs again after all, the kernel reports it as new.
     Gone,
+    /// The cgroup mount does not show it.
+    Never,
 }

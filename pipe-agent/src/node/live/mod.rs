@@ -9,12 +9,13 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use pipe_core::model::node::{HookMode, Node};
-use pipe_core::model::sample::{Loss, Sample};
+use pipe_core::model::sample::{Loss, NodeCpu, Sample};
 use tokio::time::{Instant, sleep_until};
 
 use self::node_cpu::NodeCpuReader;
 use self::tracker::CgroupTracker;
 use super::cgroup::{self, Hierarchy};
+use super::failures::Failure;
 use super::kernel::{self, Caveat, Probe, Sizes, Types};
 use super::pods::{self, Names};
 use super::scheduling::SchedulingReader;
@@ -36,6 +37,8 @@ pub struct Settings {
     pub ring_buffer_bytes: Option<u32>,
     /// From 1 to [`MAX_CGROUPS`].
     pub max_cgroups: u16,
+    /// Host cgroups deeper than this count under their ancestor at this depth.
+    pub cgroup_depth: Option<usize>,
     pub btf: PathBuf,
     pub cgroup_root: PathBuf,
     pub log_root: PathBuf,
@@ -125,7 +128,12 @@ impl Live {
         };
 
         let scheduling = SchedulingReader::new(hierarchy.clone(), &settings.cgroup_root);
-        let mut tracker = CgroupTracker::new(hierarchy, names, settings.max_cgroups);
+        let mut tracker = CgroupTracker::new(
+            hierarchy,
+            names,
+            settings.max_cgroups,
+            settings.cgroup_depth,
+        );
         let mut node_cpu = NodeCpuReader::open().map_err(Error::NodeCpu)?;
         let now = Instant::from_std(probe.start(&mut tracker)?);
         node_cpu.take().map_err(Error::NodeCpu)?;
@@ -154,6 +162,10 @@ impl Live {
     /// What every report of this node's samples should say beside them.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         (self.caveats.iter()).map(|caveat| format!("on {}, {caveat}", self.node.name))
+    }
+
+    pub fn hierarchy(&self) -> &Hierarchy {
+        &self.tracker.hierarchy
     }
 
     /// Whether samples list the waits still going on, and say what decides who runs. Both cost too
@@ -208,11 +220,15 @@ impl Live {
 
     fn sample(&mut self, is_last: bool) -> Result<Sample, Error> {
         let (now, ended_at) = (Instant::now(), SystemTime::now());
-        let (node_cpu, cpu_times) = self.node_cpu.take().map_err(Error::NodeCpu)?;
+        let (node_cpu, cpu_times) = self.node_cpu.take().unwrap_or_else(|error| {
+            // The counters are totals, so the next sample has this one's time too.
+            Failure::NodeCpu.report(format_args!("cannot read the node's CPU time: {error}"));
+            (NodeCpu::default(), Vec::new())
+        });
         let reading = self
             .probe
-            .read(&mut self.tracker, &cpu_times, self.is_profiling, is_last)?;
-        let updates = std::mem::take(&mut self.tracker.updates);
+            .read(&mut self.tracker, &cpu_times, self.is_profiling, is_last);
+        let updates = self.tracker.take_updates(&reading.activity);
 
         let mut losses = BTreeMap::from([(Loss::CgroupLimit, updates.refused)]);
         for (loss, count) in reading.losses {

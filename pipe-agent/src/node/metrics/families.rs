@@ -157,6 +157,16 @@ pub static FAMILIES: &[Family] = &[
         }),
     },
     Family {
+        name: "pipe_agent_errors_total",
+        help: "Errors that the agent outlived, by what it could not read or do.",
+        kind: MetricType::Counter,
+        source: Source::Node(|metrics| {
+            let errors = metrics.agent_errors.iter();
+            let series = errors.map(|(kind, &n)| counter(&[("kind", kind)], n as f64));
+            series.collect()
+        }),
+    },
+    Family {
         name: "pipe_agent_info",
         help: "1, with the agent's version and how it is attached.",
         kind: MetricType::Gauge,

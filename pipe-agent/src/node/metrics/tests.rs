@@ -14,8 +14,9 @@ fn families(mut bytes: &[u8]) -> Vec<MetricFamily> {
 }
 
 fn scraped(samples: Vec<Sample>, format: Format) -> Vec<u8> {
-    let chunks = encode(counted(samples).scrape(), format);
-    chunks.flatten().collect()
+    let mut metrics = counted(samples).scrape();
+    metrics.agent_errors.insert("limit", 2);
+    encode(metrics, format).flatten().collect()
 }
 
 #[test]
@@ -41,12 +42,12 @@ fn a_container_has_at_most_95_classic_and_25_native_series() {
     let classic = text.lines().filter(|line| line.contains("pod=\"w40-0\""));
     assert_eq!(classic.count(), 93);
     let types: Vec<_> = text.lines().filter(|it| it.starts_with("# TYPE")).collect();
-    assert_eq!(types.len(), 17, "a family is announced once: {types:?}");
+    assert_eq!(types.len(), 18, "a family is announced once: {types:?}");
 
     let families = families(&scraped(crowd(), Format::Protobuf));
     let native = (families.iter().flat_map(|family| &family.metric))
         .filter(|series| series.label.iter().any(|label| label.value == "w40-0"));
-    assert_eq!((native.count(), families.len()), (24, 17));
+    assert_eq!((native.count(), families.len()), (24, 18));
 }
 
 /// The upper bound and count of each native bucket, as Prometheus works them out.

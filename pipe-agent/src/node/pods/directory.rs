@@ -1,26 +1,34 @@
 //! What a container's cgroup directory tells about it.
 
-use std::fs::DirEntry;
+use std::fs::{self, DirEntry};
+use std::io;
 use std::os::unix::fs::DirEntryExt;
 use std::path::Path;
 use std::time::Duration;
 
-use procfs::process::Process;
+use procfs::FromRead;
+use procfs::process::Stat;
 
 use super::path::{Place, place};
+use crate::node::failures::if_present;
 
 /// Bounds the search for the main process in a container with very many.
 const MAX_PROCESSES: usize = 256;
 
 /// At most the true age, as the kernel may stamp the directory anew. `None` once it is gone.
-pub fn age(dir: &Path) -> Option<Duration> {
-    let modified = dir.metadata().ok()?.modified().ok()?;
-    Some(modified.elapsed().unwrap_or_default())
+pub fn age(dir: &Path) -> io::Result<Option<Duration>> {
+    let modified = if_present(dir.metadata().and_then(|it| it.modified()))?;
+    Ok(modified.map(|time| time.elapsed().unwrap_or_default()))
 }
 
 /// Of the containers beside `dir` that belong to this pod, the oldest that has no name.
-pub fn oldest_unnamed(dir: &Path, uid: &str, is_named: impl Fn(&str) -> bool) -> Option<String> {
-    let unnamed = children(dir.parent()?).filter_map(|sibling| {
+pub fn oldest_unnamed(
+    dir: &Path,
+    uid: &str,
+    is_named: impl Fn(&str) -> bool,
+) -> io::Result<Option<String>> {
+    let siblings = children(dir.parent().unwrap_or(dir))?;
+    let unnamed = siblings.iter().filter_map(|sibling| {
         let path = sibling.path();
         let Place::Pod(pod) = place(path.to_str()?) else {
             return None;
@@ -31,23 +39,32 @@ pub fn oldest_unnamed(dir: &Path, uid: &str, is_named: impl Fn(&str) -> bool) ->
         // Cgroups are numbered in the order of their creation.
         Some((sibling.ino(), id.to_owned()))
     });
-    unnamed.min().map(|(_, id)| id)
+    Ok(unnamed.min().map(|(_, id)| id))
 }
 
 /// The name of the oldest process. crun and systemd keep it one level down.
-pub fn main_process(dir: &Path) -> Option<String> {
-    let cgroups = std::iter::once(dir.to_owned()).chain(children(dir).map(|child| child.path()));
-    let lists: Vec<_> = cgroups
-        .filter_map(|cgroup| std::fs::read_to_string(cgroup.join("cgroup.procs")).ok())
-        .collect();
-    (lists.iter().flat_map(|list| list.lines()))
-        .take(MAX_PROCESSES)
-        .filter_map(|pid| Process::new(pid.parse().ok()?).ok()?.stat().ok())
-        .min_by_key(|stat| (stat.starttime, stat.pid))
-        .map(|stat| stat.comm)
+pub fn main_process(dir: &Path) -> io::Result<Option<String>> {
+    let below: Vec<_> = children(dir)?.iter().map(DirEntry::path).collect();
+    let mut pids = String::new();
+    for cgroup in [dir].into_iter().chain(below.iter().map(|it| &**it)) {
+        match if_present(fs::read_to_string(cgroup.join("cgroup.procs"))) {
+            // A threaded cgroup lists no processes; its parent has them.
+            Err(error) if error.kind() == io::ErrorKind::Unsupported => {}
+            list => pids.extend(list?),
+        }
+    }
+    let mut processes = Vec::new();
+    for pid in pids.lines().take(MAX_PROCESSES) {
+        let stat = if_present(fs::read(format!("/proc/{pid}/stat")))?;
+        processes.extend(stat.and_then(|stat| Stat::from_read(&stat[..]).ok()));
+    }
+    let oldest = (processes.into_iter()).min_by_key(|stat| (stat.starttime, stat.pid));
+    Ok(oldest.map(|stat| stat.comm))
 }
 
-fn children(dir: &Path) -> impl Iterator<Item = DirEntry> {
-    let entries = dir.read_dir().into_iter().flatten().flatten();
-    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+fn children(dir: &Path) -> io::Result<Vec<DirEntry>> {
+    let entries = if_present(dir.read_dir().and_then(Iterator::collect))?;
+    let mut entries: Vec<DirEntry> = entries.unwrap_or_default();
+    entries.retain(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    Ok(entries)
 }

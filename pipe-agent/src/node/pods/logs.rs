@@ -1,10 +1,13 @@
 //! Names from the kubelet's log folders, which need no API server.
 
 use std::collections::HashMap;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use pipe_core::model::identity::PodName;
+
+use crate::node::failures::{Failure, if_present};
 
 /// The kubelet cuts a link's name at 255 bytes, so only the start of an id can be relied on.
 const ID_PREFIX: usize = 12;
@@ -64,13 +67,25 @@ impl Folder {
         if modified.is_some() && modified == self.read_at {
             return false;
         }
+        let names = match self.read() {
+            Ok(names) => names,
+            Err(error) => {
+                let path = &self.path;
+                Failure::Name.report(format_args!("cannot read names from {path:?}: {error}"));
+                return false;
+            }
+        };
         self.read_at = modified.filter(|time| time.elapsed().is_ok_and(|age| age > TIMESTAMP_TICK));
-        // A host without a kubelet has no such folder.
-        let entries = self.path.read_dir().into_iter().flatten().flatten();
-        let names = entries
-            .filter_map(|entry| (self.parse)(entry.file_name().to_str()?))
-            .collect();
         std::mem::replace(&mut self.names, names) != self.names
+    }
+
+    fn read(&self) -> io::Result<HashMap<String, PodName>> {
+        let mut names = HashMap::new();
+        // A host without a kubelet has no such folder.
+        for entry in if_present(self.path.read_dir())?.into_iter().flatten() {
+            names.extend(entry?.file_name().to_str().and_then(self.parse));
+        }
+        Ok(names)
     }
 }
 

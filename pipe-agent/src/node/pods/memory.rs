@@ -27,7 +27,8 @@ impl<T> Memory<T> {
 
     pub fn sweep(&mut self) {
         self.0.retain(|dir, entry| {
-            let was_gone = std::mem::replace(&mut entry.is_gone, !dir.exists());
+            let is_gone = matches!(dir.try_exists(), Ok(false));
+            let was_gone = std::mem::replace(&mut entry.is_gone, is_gone);
             !(was_gone && entry.is_gone)
         });
     }

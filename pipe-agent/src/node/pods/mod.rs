@@ -10,6 +10,7 @@ mod path;
 mod tests;
 mod watch;
 
+use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -18,8 +19,10 @@ use pipe_core::model::identity::{Owner, Pod, PodName, Standalone};
 pub use self::error::Error;
 use self::logs::Logs;
 use self::memory::Memory;
-use self::path::{InPod, Place};
+use self::path::InPod;
+pub use self::path::{Place, place};
 use self::watch::Watch;
+use super::failures::Failure;
 
 /// By this age a container has its log link and its status, and its entry point has handed over
 /// to its main process.
@@ -87,7 +90,7 @@ impl Names {
             let depth = path[root.len()..].matches('/').count();
             dir.ancestors().nth(depth).unwrap_or(dir)
         };
-        match path::place(path) {
+        match place(path) {
             Place::Host => Owner::Host,
             Place::Standalone {
                 root,
@@ -130,7 +133,7 @@ impl Names {
     fn main_process(&mut self, dir: &Path) -> Option<String> {
         let is_young = self.is_young(dir);
         if (is_young || self.processes.get(dir).is_none())
-            && let Some(process) = directory::main_process(dir)
+            && let Some(process) = self.unless_failed(dir, directory::main_process(dir))
         {
             self.processes.keep(dir, process);
         }
@@ -202,12 +205,27 @@ impl Names {
         }
         let is_named = |id: &str| self.look_up(&place.uid, Some(id)).is_some();
         let oldest = directory::oldest_unnamed(dir, &place.uid, is_named);
+        let oldest = self.unless_failed(dir, oldest);
         oldest.as_deref() == place.container_id
     }
 
     fn is_young(&mut self, dir: &Path) -> bool {
-        let is_young = directory::age(dir).is_some_and(|age| age < SETTLED);
+        let age = directory::age(dir).unwrap_or_else(|error| {
+            report(dir, &error);
+            Some(Duration::ZERO)
+        });
+        let is_young = age.is_some_and(|age| age < SETTLED);
         self.is_unsettled |= is_young;
         is_young
     }
+
+    /// After a failure there is no answer yet, and the question is asked again.
+    fn unless_failed<T>(&mut self, dir: &Path, answer: io::Result<Option<T>>) -> Option<T> {
+        self.is_unsettled |= answer.is_err();
+        answer.inspect_err(|error| report(dir, error)).ok()?
+    }
+}
+
+fn report(dir: &Path, error: &io::Error) {
+    Failure::Name.report(format_args!("cannot tell whose cgroup {dir:?} is: {error}"));
 }

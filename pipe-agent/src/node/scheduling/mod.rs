@@ -14,6 +14,7 @@ mod threads;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::path::Path;
 use std::time::Duration;
 
@@ -24,6 +25,7 @@ use pipe_core::model::scheduling::{Cpus, Group, Scheduling, Threads};
 use self::cpuset::Cpusets;
 use self::threads::Watch;
 use super::cgroup::Hierarchy;
+use super::failures::{Failure, if_present};
 
 const MOST_CGROUPS: usize = 64;
 const MOST_THREADS: usize = 512;
@@ -82,7 +84,7 @@ impl SchedulingReader {
             (busiest.iter()).flat_map(|busy| busy.dir.ancestors().take_while(|dir| dir != mount));
         let mut groups: Vec<_> = BTreeSet::from_iter(lineages)
             .into_iter()
-            .filter_map(|dir| group::read(&self.hierarchy, dir).ok())
+            .filter_map(|dir| reported(dir, group::read(&self.hierarchy, dir)))
             .collect();
         groups.sort_unstable_by(|a, b| a.path.cmp(&b.path));
         groups
@@ -96,7 +98,8 @@ impl SchedulingReader {
             if budget == 0 {
                 break;
             }
-            let Ok(members) = group::members(self.hierarchy.version, busy.dir) else {
+            let members = group::members(self.hierarchy.version, busy.dir);
+            let Some(members) = reported(busy.dir, members) else {
                 continue;
             };
             let mut watch = previous.remove(&busy.cgroup).unwrap_or_default();
@@ -119,6 +122,14 @@ impl SchedulingReader {
         all.sort_unstable_by_key(|&(cgroup, _)| cgroup);
         all
     }
+}
+
+/// What was read of a cgroup, unless that failed or the cgroup is gone.
+fn reported<T>(dir: &Path, read: io::Result<T>) -> Option<T> {
+    if_present(read).unwrap_or_else(|error| {
+        Failure::Settings.report(format_args!("cannot read the settings of {dir:?}: {error}"));
+        None
+    })
 }
 
 /// Those that waited most and those that ran most, in turns, so that a light victim is not crowded

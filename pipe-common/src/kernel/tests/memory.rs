@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 
 use bytemuck::Zeroable;
 
+use super::structures::SimulatedQueue;
 use crate::counter::{self, CgroupIndex, CounterLine, Key, PerCpuCounters, SharedCounters};
 use crate::event::{Episode, Wait};
 use crate::kernel::global_functions::GlobalFunctions;
 use crate::kernel::maps::{Maps, Settings};
 use crate::kernel::records::{EpisodeLog, HistoryRing, QueueState, Scratch, ThreadRecord};
+use crate::kernel::scheduler::Group;
 use crate::kernel::{blame, counters, cpu_time, episodes, history, queue_state, threads};
 use crate::state::{Cpu, CssRecord, IndexOwner, Loss};
 use crate::word::Word;
@@ -212,6 +214,10 @@ impl Maps for Memory {
 
     fn send_episode(&self, episode: &Episode) -> bool {
         self.send(&self.episodes, *episode)
+    }
+
+    fn group_at(&self, _: u64) -> impl Group {
+        SimulatedQueue::default()
     }
 
     fn barrier(&self) {}

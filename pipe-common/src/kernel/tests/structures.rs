@@ -102,5 +102,6 @@ impl Group for SimulatedQueue {
         serial -> u32 = self.cgroup as u32 + 100;
         has_children -> bool = self.has_children;
         cgroup_id -> u64 = self.cgroup as u64 + 1;
+        parent_address -> u64 = 0;
     }
 }

@@ -191,10 +191,29 @@ fn twenty_thousand_short_lived_cgroups_take_bounded_memory_and_stay_in_the_total
         .map(|it| it.waited[Cause::Neighbor]);
     assert_eq!(waited.sum::<Duration>(), ms(20_000));
     assert_eq!(metrics.node_waited.total(), ms(20_000));
-    assert_eq!(metrics.containers.len(), 256 + 1);
+    assert_eq!(metrics.containers.len(), 3, "`other`, the pod and the root");
     assert!(find(&mut counters, "shop/job/app").is_some(), "pods stay");
 
     drop(metrics);
     pass(&mut counters, second().lasting(181));
     assert_eq!(counters.size(), Counters::new(node()).size());
+}
+
+#[test]
+fn of_the_finished_that_were_scraped_256_stay_and_pods_are_among_them() {
+    let job = second().describing(1, named("job", 1)).with(ran(1, 10));
+    let add = |sample: Sample, id| {
+        sample
+            .describing(id, host(&format!("/{id}")))
+            .with(ran(id, 1))
+    };
+    let mut counters = counted([(2..=500).fold(job, add)]);
+    assert_eq!(counters.scrape().containers.len(), 500 + 1);
+
+    pass(
+        &mut counters,
+        vec![(1..=500).fold(second(), Sample::removing), second()],
+    );
+    assert_eq!(counters.scrape().containers.len(), 256 + 1);
+    assert!(find(&mut counters, "shop/job/app").is_some());
 }

@@ -1,5 +1,6 @@
 //! The engine's tests.
 
+mod churn;
 mod counters;
 mod excerpt;
 mod properties;

@@ -51,6 +51,10 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     vec(step, 0..200)
 }
 
+fn parent_of(path: &str) -> &str {
+    &path[..path.rfind('/').unwrap().max(1)]
+}
+
 /// Nanoseconds, by victim and holder.
 type Waits = BTreeMap<(CgroupId, CgroupId), u64>;
 
@@ -67,7 +71,7 @@ struct Node {
     retired_waits: Waits,
     /// What a reader of the samples knows.
     described: BTreeMap<CgroupId, Description>,
-    /// Whether no limit is ever reached, so that nothing that can be named may count as `other`.
+    /// Whether no limit is ever reached, so that nothing may count as `other`.
     has_room: bool,
 }
 
@@ -80,7 +84,12 @@ impl Node {
         let names = Names::start(folder.path(), None).now_or_never().unwrap();
         Self {
             kernel: FakeKernel::new(indexes, CSS_IDS),
-            tracker: CgroupTracker::new(Hierarchy { mount, version }, names.unwrap(), max_cgroups),
+            tracker: CgroupTracker::new(
+                Hierarchy { mount, version },
+                names.unwrap(),
+                max_cgroups,
+                None,
+            ),
             folder,
             live: Vec::new(),
             paths: BTreeMap::new(),
@@ -100,9 +109,7 @@ impl Node {
         match step {
             Step::Create { is_pod } => self.create(is_pod),
             Step::Read => self.read(),
-            Step::WalkIsDue => {
-                self.tracker.arrivals_since_walk = ARRIVALS_PER_WALK;
-            }
+            Step::WalkIsDue => self.tracker.locator.make_walk_due(),
             _ if self.live.is_empty() => {}
             Step::Remove(cgroup) => self.remove(cgroup.index(self.live.len())),
             Step::Wait {
@@ -131,11 +138,13 @@ impl Node {
         let path = format!("/{}{serial}", if is_pod { "kubepods/pod" } else { "job" });
         fs::create_dir_all(self.dir(&path)).unwrap();
         let cgroup = CgroupId(self.dir(&path).metadata().unwrap().ino());
+        let parent = CgroupId(self.dir(parent_of(&path)).metadata().unwrap().ino());
         self.paths.insert(cgroup, path);
         self.live.push(TaskGroup {
             cgroup,
             css_id,
             serial,
+            parent,
         });
     }
 
@@ -167,9 +176,11 @@ impl Node {
 
     fn check_sample(&mut self) {
         let activity = self.kernel.end_reading(&mut self.tracker);
-        let updates = std::mem::take(&mut self.tracker.updates);
+        let updates = self.tracker.take_updates(&activity);
         for (id, description) in updates.described {
-            assert_eq!(description.path, self.paths[&id]);
+            let is_live = self.live.iter().any(|it| it.cgroup == id);
+            let is_rolled_up = !is_live && description.path == parent_of(&self.paths[&id]);
+            assert!(description.path == self.paths[&id] || is_rolled_up);
             self.described.insert(id, description);
         }
 
@@ -203,14 +214,7 @@ impl Node {
             }
         }
         if self.has_room {
-            let is_live = |id| self.live.iter().any(|it| it.cgroup == id);
-            let is_named = |id| is_live(id) || self.described.contains_key(&id);
-            for (pair, time) in truth
-                .iter()
-                .filter(|((v, h), _)| is_named(*v) && is_named(*h))
-            {
-                assert_eq!(reported.get(pair), Some(time), "a name was lost");
-            }
+            assert_eq!(&reported, truth, "a name was lost");
         }
 
         for id in updates.removed {
