@@ -212,8 +212,16 @@ impl Cgroup {
         }
     }
 
-    fn lineage(&self) -> impl Iterator<Item = &Self> {
+    /// Itself and its ancestors, up to the scratch cgroup.
+    pub fn lineage(&self) -> impl Iterator<Item = &Self> {
         iter::successors(Some(self), |cgroup| cgroup.0.parent.as_ref())
+    }
+
+    /// Its own quota ÷ period.
+    pub fn limit(&self) -> Option<f64> {
+        let text = self.read(by_version("cpu.cfs_quota_us", "cpu.max"));
+        let quota = Duration::from_micros(text.split_whitespace().next()?.parse().ok()?);
+        Some(quota.div_duration_f64(self.period()))
     }
 
     fn period(&self) -> Duration {
@@ -234,17 +242,21 @@ impl Cgroup {
 
 impl Drop for Directory {
     fn drop(&mut self) {
-        // Killed threads take a moment to leave. A panic here could abort the other clean-ups.
-        for _ in 0..2000 {
-            match fs::remove_dir(&self.path) {
-                Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
-                    thread::sleep(Duration::from_millis(5));
-                }
-                _ => return,
-            }
-        }
-        eprintln!("cannot remove {:?}: it is still in use", self.path);
+        remove(&self.path);
     }
+}
+
+pub(crate) fn remove(path: &Path) {
+    // Killed threads take a moment to leave. A panic here could abort the other clean-ups.
+    for _ in 0..2000 {
+        match fs::remove_dir(path) {
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+                thread::sleep(Duration::from_millis(5));
+            }
+            _ => return,
+        }
+    }
+    eprintln!("cannot remove {path:?}: it is still in use");
 }
 
 fn is_v2() -> bool {
@@ -255,7 +267,7 @@ fn by_version<T>(v1: T, v2: T) -> T {
     if is_v2() { v2 } else { v1 }
 }
 
-fn write(path: &Path, value: impl Display) {
+pub(crate) fn write(path: &Path, value: impl Display) {
     fs::write(path, value.to_string())
         .unwrap_or_else(|error| panic!("cannot write {value} to {path:?}: {error}"));
 }

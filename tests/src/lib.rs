@@ -17,10 +17,12 @@
 //! assert_within(0.01, "wait", waited, load.schedstat().wait.as_secs_f64());
 //! ```
 
+mod action;
 mod browser;
 mod cgroup;
 mod check;
 pub mod cluster;
+mod cpuset;
 mod footprint;
 mod kubelet;
 mod ledger;
@@ -34,9 +36,11 @@ mod storm;
 mod stub;
 mod terminal;
 
+pub use action::{Action, Cost, Write};
 pub use browser::Browser;
 pub use cgroup::{Cgroup, CpuStat, Hierarchy};
 pub use check::{assert_within, wait_for, wait_until};
+pub use cpuset::Cpuset;
 pub use footprint::{Footprint, descriptors};
 pub use kubelet::{Container, Kubelet, Pod};
 pub use ledger::Ledger;

@@ -27,6 +27,11 @@ impl Schedstat {
         })
     }
 
+    /// The share of its runnable time that it spent waiting.
+    pub fn wait_ratio(self) -> f64 {
+        self.wait.div_duration_f64(self.wait + self.cpu)
+    }
+
     /// The time waited and the number of waits are both within 1% of the kernel's.
     #[track_caller]
     pub fn assert_agrees(self, what: &str, kernel: Self) {

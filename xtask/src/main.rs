@@ -88,9 +88,13 @@ fn full(sh: &Shell) -> Result<()> {
         full: true,
     };
     let vm = vm::Arguments::parse_from(["vm", "--whole-suite"]);
+    let advice_on_v2 = "vm 6.12 --suite=advice --filter=counters:: --cgroup=v2 --hooks=fentry";
+    let advice_on_v2 = vm::Arguments::parse_from(advice_on_v2.split(' '));
     let stages = [
         ("test", suite::test(sh, None)),
         ("slow", suite::run(sh, "slow", &[])),
+        ("advice", suite::advice(sh)),
+        ("advice on cgroup v2", vm::run(sh, &advice_on_v2)),
         ("cluster", cluster::run(sh, &cluster)),
         ("vm", vm::run(sh, &vm)),
     ];

@@ -1,12 +1,16 @@
 //! Tests and benchmarks on this machine: built as the user, run as root.
 
+use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
-use xshell::Shell;
+use anyhow::{Context, Result, ensure};
+use xshell::{PushEnv, Shell};
 
 use crate::{cargo, host, setup, vm};
+
+/// The modules of the suite `advice` that CI has time for.
+const QUICK: [&str; 2] = ["random::fixed::", "counters::limits::"];
 
 /// Needs no root: the tools that `setup` installs go into the user's own folders.
 pub fn unit(sh: &Shell, filter: Option<&str>) -> Result<()> {
@@ -27,14 +31,28 @@ pub fn test(sh: &Shell, filter: Option<&str>) -> Result<()> {
         failed.push("the unit tests");
     }
     let arguments = [&["--skip", vm::GUEST_ONLY], filter.as_slice()].concat();
-    for suite in ["harness", "kernel", "agent"] {
-        if let Err(error) = run(sh, suite, &arguments) {
+    let advice = filter.map_or(QUICK.into(), |filter| vec![filter]);
+    let advice = [&advice[..], &["--nocapture"]].concat();
+    let suites = [
+        ("harness", &arguments),
+        ("kernel", &arguments),
+        ("agent", &arguments),
+        ("advice", &advice),
+    ];
+    for (suite, arguments) in suites {
+        if let Err(error) = run(sh, suite, arguments) {
             eprintln!("{error:#}");
             failed.push(suite);
         }
     }
     ensure!(failed.is_empty(), "failed: {}", failed.join(", "));
     Ok(())
+}
+
+/// All of the suite `advice`.
+pub fn advice(sh: &Shell) -> Result<()> {
+    host::install(sh, &[("ip", "iproute2")])?;
+    run(sh, "advice", &["--nocapture"])
 }
 
 /// Runs a black-box suite as root, one test at a time because each needs the CPUs to itself.
@@ -54,8 +72,28 @@ pub fn bench(sh: &Shell, arguments: &[OsString]) -> Result<()> {
         sh,
         &[("runqlat", "libbpf-tools"), ("hackbench", "rt-tests")],
     )?;
+    let needs_servers = arguments.first().is_none_or(|name| name == "advice");
+    let _servers = needs_servers.then(|| put_servers_on_path(sh)).transpose()?;
     let bench = build_release_with_loads(sh)?.join("pipe-bench");
     Ok(host::as_root(sh, bench).args(arguments).run()?)
+}
+
+/// The servers of `bench advice`. They come from conda-forge, because Debian's packages would start
+/// them as services.
+fn put_servers_on_path(sh: &Shell) -> Result<PushEnv<'_>> {
+    let programs = ["redis-server", "nginx", "node"];
+    let prefix = pipe_build::cache_dir().join("servers");
+    let dirs = [prefix.join("bin"), prefix.join("sbin")];
+    let is_cached = |name| dirs.iter().any(|dir| dir.join(name).exists());
+    if !(programs.iter()).all(|name| host::find(name).is_some() || is_cached(name)) {
+        host::install_from_conda_forge(sh, &prefix, &["redis-server", "nginx", "nodejs"])
+            .with_context(|| format!("install micromamba, or put these on PATH: {programs:?}"))?;
+    }
+    let inherited = sh.var("PATH")?;
+    let path = env::split_paths(&inherited)
+        .chain(["/usr/sbin".into()])
+        .chain(dirs);
+    Ok(sh.push_env("PATH", env::join_paths(path)?))
 }
 
 pub fn soak(sh: &Shell, duration: humantime::Duration) -> Result<()> {

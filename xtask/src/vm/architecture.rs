@@ -58,7 +58,7 @@ impl Architecture {
     }
 
     /// Installs the emulator, and puts busybox, the debug binaries and the suite in `root`.
-    pub fn provide(self, sh: &Shell, host_suite: &Path, root: &Path) -> Result<()> {
+    pub fn provide(self, sh: &Shell, suite: &str, host_suite: &Path, root: &Path) -> Result<()> {
         let qemu = self.qemu()[0];
         match self {
             Self::Amd64 => {
@@ -76,7 +76,7 @@ impl Architecture {
                 let gcc = (ARM64_GCC, "gcc-aarch64-linux-gnu");
                 host::install(sh, &[(qemu, "qemu-system-arm"), gcc, libc])?;
                 let bin = sh.create_dir(root.join("bin"))?;
-                for (program, at) in programs(&build_for_arm64(sh)?, arm64_busybox(sh)?)? {
+                for (program, at) in programs(&build_for_arm64(sh, suite)?, arm64_busybox(sh)?)? {
                     sh.copy_file(program, bin.join(at))?;
                 }
             }
@@ -99,7 +99,7 @@ fn programs(suite: &Path, busybox: PathBuf) -> Result<[(PathBuf, &'static str); 
 }
 
 /// Static and stripped. `std` is compiled from rust-src, so Rust needs no further component.
-fn build_for_arm64(sh: &Shell) -> Result<PathBuf> {
+fn build_for_arm64(sh: &Shell, suite: &str) -> Result<PathBuf> {
     let library = Toolchain::current()?
         .library_source()
         .context("rust-src is missing")?;
@@ -112,7 +112,7 @@ fn build_for_arm64(sh: &Shell) -> Result<PathBuf> {
         .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUSTFLAGS", flags)
         .env("PIPE_EBPF_TARGET_DIR", target_dir.join("ebpf"))
         .env("CARGO_TARGET_DIR", target_dir);
-    cargo::suite_built_by(build, "kernel")
+    cargo::suite_built_by(build, suite)
 }
 
 fn arm64_busybox(sh: &Shell) -> Result<PathBuf> {

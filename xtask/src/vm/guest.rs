@@ -10,7 +10,6 @@ use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
 use super::Arguments;
-use super::architecture::Architecture;
 use super::plan::Boot;
 use crate::host;
 
@@ -25,7 +24,7 @@ pub struct Outcome {
 /// Packs busybox, the debug binaries, the suite and each boot's list of tests.
 pub fn write_initramfs(
     sh: &Shell,
-    architecture: Architecture,
+    arguments: &Arguments,
     suite: &Path,
     boots: &[Boot],
     archive: &Path,
@@ -33,7 +32,7 @@ pub fn write_initramfs(
     host::install(sh, &[("cpio", "cpio")])?;
     let root = tempfile::tempdir()?;
     let root = root.path();
-    architecture.provide(sh, suite, root)?;
+    (arguments.arch).provide(sh, &arguments.suite, suite, root)?;
 
     let _inside = sh.push_dir(root);
     sh.write_file("init", include_str!("init.sh"))?;

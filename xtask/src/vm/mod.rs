@@ -34,6 +34,9 @@ pub struct Arguments {
     /// arm64 compiles everything once more
     #[arg(long, default_value = "amd64")]
     arch: Architecture,
+    /// Of `advice`, only the tests in `counters::` can pass in a guest
+    #[arg(long, default_value = "kernel", value_parser = ["kernel", "advice"])]
+    suite: String,
     /// Only the tests whose names contain this, from the whole suite
     #[arg(long)]
     filter: Option<String>,
@@ -56,21 +59,25 @@ pub fn run(sh: &Shell, arguments: &Arguments) -> Result<()> {
         image::architecture() == "amd64",
         "the guests can be prepared only on an amd64 machine"
     );
-    let suite = cargo::build_suite(sh, "kernel")?;
+    let suite = cargo::build_suite(sh, &arguments.suite)?;
     let list = cmd!(sh, "{suite} --list").read()?;
     let tests: Vec<_> = list
         .lines()
         .filter_map(|l| l.strip_suffix(": test"))
         .collect();
     let boots = plan::boots(arguments, &tests);
-    ensure!(!boots.is_empty(), "no test of the kernel suite matches");
+    ensure!(
+        !boots.is_empty(),
+        "no test of the suite {} matches",
+        arguments.suite
+    );
 
     let kernels = boots
         .iter()
         .map(|boot| boot.cell.kernel.image(sh, arguments.arch));
     let kernels = kernels.collect::<Result<Vec<_>>>()?;
     let initramfs = tempfile::NamedTempFile::new()?;
-    guest::write_initramfs(sh, arguments.arch, &suite, &boots, initramfs.path())?;
+    guest::write_initramfs(sh, arguments, &suite, &boots, initramfs.path())?;
     let logs = sh.create_dir(cargo::target_dir(sh)?.join("vm"))?;
     eprintln!(
         "booting {} guests; their consoles go to {}",

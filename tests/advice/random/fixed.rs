@@ -1,0 +1,26 @@
+//! The scenes that CI plays. None of their figures is near a threshold.
+
+use super::score::{Kind, play};
+
+#[track_caller]
+fn assert_is_fixed(seed: u64) {
+    let score = play(seed);
+    assert_eq!((score.kind, score.faults), (Kind::Fixable, Vec::new()));
+}
+
+#[test]
+fn a_limit_with_a_short_period_and_a_burst() {
+    assert_is_fixed(1056);
+}
+
+#[test]
+fn two_branches_that_are_pinned_to_one_cpu() {
+    assert_is_fixed(1043);
+}
+
+#[test]
+fn a_healthy_scene() {
+    // The rest of a busy machine can do it real harm, and an action is then right.
+    let score = play(1031);
+    assert!(score.kind != Kind::Healthy || score.faults.is_empty());
+}
