@@ -1,5 +1,6 @@
 //! Benchmarks of the built binaries. `cargo xtask bench` builds them for release and runs this.
 
+mod advice;
 mod agent;
 mod busy_node;
 mod large_node;
@@ -38,6 +39,8 @@ enum Benchmark {
     LargeNode(large_node::Arguments),
     /// The time and memory that a rebalance plan for a very large cluster takes
     Rebalance(rebalance::Arguments),
+    /// The clients' p99 of Redis, nginx and Node, before and after Pipe's first action
+    Advice(advice::Arguments),
 }
 
 impl Benchmark {
@@ -48,6 +51,7 @@ impl Benchmark {
             Self::Start => start::run(targets),
             Self::Report(arguments) => report::run(&arguments, targets),
             Self::LargeNode(arguments) => large_node::run(&arguments, targets),
+            Self::Advice(arguments) => advice::run(&arguments, targets),
             Self::Rebalance(arguments) => rebalance::run(&arguments, targets),
         }
     }

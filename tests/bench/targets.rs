@@ -39,6 +39,14 @@ impl Targets {
         }
     }
 
+    /// For a target that is not a number, such as that a verdict clears.
+    pub fn holds(&mut self, what: &str, holds: bool) {
+        match holds {
+            true => self.met += 1,
+            false => self.unmet.push(format!("missed: {what}")),
+        }
+    }
+
     /// A benchmark that failed has not met the targets that it did not reach.
     pub fn not_measured(&mut self, benchmark: &str, error: &anyhow::Error) {
         (self.unmet).push(format!("not measured: {benchmark} failed: {error:#}"));
