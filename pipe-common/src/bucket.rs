@@ -19,12 +19,41 @@ const HIGHEST_NS: u64 = 56_000_000_000;
 /// Turns nanoseconds into units of 2^-58 s, rounding down so that a bound stays in its own bucket.
 const UNITS_PER_NS: u64 = (1 << 58) / 1_000_000_000;
 
+/// A step of the table, in nanoseconds. No bucket is narrower, so at most one ends within a step.
+const STEP: u64 = 64;
+const STEPS: usize = 1024;
+
+/// For each step up to 65 µs: its first bucket times `STEP`, plus how many of its nanoseconds are in
+/// the next bucket. Adding a duration's offset in the step then carries into the right bucket.
+static SHORT: [u16; STEPS] = {
+    let mut table = [0; STEPS];
+    let mut step = 0;
+    while step < STEPS {
+        let (start, mut in_next) = (step as u64 * STEP, 0);
+        while computed(start + STEP - 1 - in_next) != computed(start) {
+            in_next += 1;
+        }
+        table[step] = (computed(start) as u64 * STEP + in_next) as u16;
+        step += 1;
+    }
+    table
+};
+
 /// The bucket of a duration. Bucket `i` ends at `2^(LOWEST_POWER + i/8)` seconds, inclusive.
 ///
+/// Where switches are frequent, waits are short. So those are looked up, which is quicker.
+#[inline(always)]
+pub fn of(nanoseconds: u64) -> usize {
+    match SHORT.get((nanoseconds / STEP) as usize) {
+        Some(&step) => ((u64::from(step) + nanoseconds % STEP) / STEP) as usize,
+        None => computed(nanoseconds),
+    }
+}
+
 /// Durations are unpredictable and eBPF has no instruction to count leading zeros, so the
 /// logarithm is taken with arithmetic alone.
 #[inline(always)]
-pub fn of(nanoseconds: u64) -> usize {
+const fn computed(nanoseconds: u64) -> usize {
     if nanoseconds <= LOWEST_NS {
         return 0;
     }
@@ -35,7 +64,9 @@ pub fn of(nanoseconds: u64) -> usize {
 
     let whole = units >> (58 + LOWEST_POWER);
     let mut power = 0;
-    for step in [4, 3, 2, 1, 0] {
+    let mut step = 5;
+    while step > 0 {
+        step -= 1;
         let does_not_fit = (whole >> (power + (1 << step))).wrapping_neg() >> 63;
         power += does_not_fit << step;
     }
@@ -43,7 +74,9 @@ pub fn of(nanoseconds: u64) -> usize {
     // Squaring a mantissa in [1, 2) moves the next bit of its logarithm before the point.
     let mut mantissa = units >> (power + (58 + LOWEST_POWER - 31) as u64);
     let mut logarithm = power;
-    for _ in 0..SCHEMA {
+    let mut bits = 0;
+    while bits < SCHEMA {
+        bits += 1;
         mantissa = (mantissa * mantissa) >> 31;
         let bit = mantissa >> 32;
         mantissa >>= bit;
@@ -67,6 +100,11 @@ mod tests {
             assert_eq!(of(bound as u64), bucket, "at {bound} ns");
             assert_eq!(of((bound * (1.0 + 1e-8)) as u64 + 1), bucket + 1);
         }
+    }
+
+    #[test]
+    fn the_table_agrees_with_the_arithmetic() {
+        assert!((0..70_000).all(|nanoseconds| of(nanoseconds) == computed(nanoseconds)));
     }
 
     #[test]

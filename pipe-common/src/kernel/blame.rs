@@ -10,13 +10,14 @@
 
 use core::hint::cold_path;
 
+use super::counters::Line;
 use super::cpu::Cpu;
+use super::episodes;
 use super::history::History;
 use super::maps::Maps;
 use super::records::{QueueState, Scratch};
 use super::scheduler::Task;
 use super::verifier::{opaque, wrapped};
-use super::{counters, episodes};
 use crate::counter::{CgroupIndex, Key, column};
 use crate::draw::random_below;
 use crate::event::{HOLDERS, Share};
@@ -39,17 +40,17 @@ pub(super) struct WaitSegment<'m, M, T> {
 
 impl<'m, M: Maps, T: Task> WaitSegment<'m, M, T> {
     /// Adds its causes to the counters, and draws a holder where there were several.
+    /// `line` is that of the thread's cgroup.
     #[inline(always)]
-    pub fn count_cheaply(&self) {
+    pub fn count_cheaply(&self, line: &Line<M>) {
         let Self { cpu, from, to, .. } = *self;
-        let victim = self.queue_state.cgroup_index();
         if self.queue_state.was_throttled_after(from) {
             cold_path();
             self.split_and_count(false);
         } else if from < cpu.held_since.get() {
-            counters::add_to_reservoir(cpu, victim, from, to);
+            line.add_to_reservoir(from, to);
         } else {
-            counters::add_blame(cpu, victim, cpu.holder(), to - from);
+            line.add_blame(cpu.holder(), to - from);
         }
     }
 

@@ -5,62 +5,105 @@ use core::hint::cold_path;
 use super::cpu::Cpu;
 use super::maps::Maps;
 use super::verifier::{opaque, wrapped};
+use crate::bucket;
 use crate::counter::{
     self, CULPRIT_WAYS, CgroupIndex, CounterLine, IDLE, INDEX_MASK, Key, PerCpuCounters,
     READINGS_PER_ADDITION, SharedCounters, WAYS, column, quad, way,
 };
 use crate::draw::random_below;
+use crate::word::Word;
 
 /// A reservoir is counted and started afresh at this size. So waiting that is long enough to do
 /// harm is blamed by many draws a second, and chance evens out.
 const RESERVOIR_TIME: u64 = 1_000_000;
 
 /// A cgroup's line among this CPU's counters of the current generation.
-#[inline(always)]
-fn line<'m>(cpu: Cpu<'m, impl Maps>, index: CgroupIndex) -> Option<&'m CounterLine> {
-    let counters = PerCpuCounters::with_lines(cpu.maps.lines_per_cpu());
-    cpu.maps
-        .counter_line(cpu.first_line.get() + counters.line_of(index))
+pub(super) struct Line<'m, M> {
+    cpu: Cpu<'m, M>,
+    index: CgroupIndex,
+    entries: &'m CounterLine,
 }
 
-#[inline(always)]
-pub(super) fn add_cpu_time(cpu: Cpu<impl Maps>, index: CgroupIndex, slice: u32, time: u64) {
-    let key = Key::new(index, column::CPU_SLICES + slice);
-    add(cpu, key, way::CPU_TIME, time, |_| true);
-}
+impl<'m, M: Maps> Line<'m, M> {
+    #[inline(always)]
+    pub fn of(cpu: Cpu<'m, M>, index: CgroupIndex) -> Option<Self> {
+        let counters = PerCpuCounters::with_lines(cpu.maps.lines_per_cpu());
+        let position = cpu.first_line.get() + counters.line_of(index);
+        let entries = cpu.maps.counter_line(position)?;
+        Some(Self {
+            cpu,
+            index,
+            entries,
+        })
+    }
 
-/// `victim` waited for `time` while `holder` had the CPU.
-#[inline(always)]
-pub(super) fn add_blame(cpu: Cpu<impl Maps>, victim: CgroupIndex, holder: CgroupIndex, time: u64) {
-    let key = Key::new(victim, column::HELD_BY + holder);
-    add(cpu, key, way::of_holder(holder), time, |_| true);
-}
+    #[inline(always)]
+    pub fn add_cpu_time(&self, slice: u32, time: u64) {
+        let key = Key::new(self.index, column::CPU_SLICES + slice);
+        self.add(key, &self.entries[way::CPU_TIME], time, |_| true);
+    }
 
-/// Counts one wait in a bucket of the cgroup's histogram.
-#[inline(always)]
-pub(super) fn add_wait(cpu: Cpu<impl Maps>, index: CgroupIndex, bucket: u32) {
-    let (key, one) = quad::one(index, bucket);
-    add(cpu, key, way::of_other(key.column()), one, quad::has_room);
-}
+    /// The cgroup waited for `time` while `holder` had the CPU.
+    #[inline(always)]
+    pub fn add_blame(&self, holder: CgroupIndex, time: u64) {
+        let key = Key::new(self.index, column::HELD_BY + holder);
+        self.add(key, self.entry(way::of_holder(holder)), time, |_| true);
+    }
 
-/// The common case, in which the counter is in its way of the line already, or the way is free.
-#[inline(always)]
-fn add(
-    cpu: Cpu<impl Maps>,
-    key: Key,
-    way: usize,
-    amount: u64,
-    fits: impl Fn(u64) -> bool,
-) -> Option<()> {
-    let entry = &line(cpu, key.cgroup_index())?[wrapped::<WAYS>(way as u64)];
-    match counter::added(entry.get(), key, amount) {
-        Some(sum) if fits(sum) => entry.set(sum),
-        _ => {
-            cold_path();
-            cpu.maps.pipe_count(cpu.number, key.0, amount);
+    /// Counts one wait in the cgroup's histogram.
+    #[inline(always)]
+    pub fn add_wait(&self, duration: u64) {
+        let (key, one) = quad::one(self.index, bucket::of(duration) as u32);
+        self.add(
+            key,
+            self.entry(way::of_other(key.column())),
+            one,
+            quad::has_room,
+        );
+    }
+
+    /// Blames a short wait that saw several holders, by reservoir sampling.
+    ///
+    /// The cgroup's reservoir sums such waits, and names the holder at one random instant of all the
+    /// time in it. That is right on average. It is cheap because the instant seldom falls in the newest
+    /// wait, so most waits need no search of the history and push no counter out of the line.
+    #[inline(always)]
+    pub fn add_to_reservoir(&self, from: u64, to: u64) {
+        let (cpu, index, entry) = (self.cpu, self.index, &self.entries[way::RESERVOIR]);
+        let (time, resident) = (to - from, entry.get());
+        let (mut key, mut gathered) = counter::unpack(resident);
+        if key.cgroup_index() != index || gathered + time > RESERVOIR_TIME {
+            cpu.maps.pipe_count_aside(cpu.number, resident);
+            gathered = 0;
+        }
+        let instant = random_below(gathered + time, to);
+        if instant < time {
+            let holder = cpu.maps.pipe_holder_at(cpu.number, from + instant);
+            key = Key::new(index, column::HELD_BY + holder);
+        }
+        let sum = counter::added(0, key, gathered + time);
+        entry.set(sum.unwrap_or(0));
+        if sum.is_none() {
+            cpu.maps.pipe_count_shared(cpu.number, key.0, time);
         }
     }
-    Some(())
+
+    /// The common case, in which the counter is in its way of the line already, or the way is free.
+    #[inline(always)]
+    fn add(&self, key: Key, entry: &Word<u64>, amount: u64, fits: impl Fn(u64) -> bool) {
+        match counter::added(entry.get(), key, amount) {
+            Some(sum) if fits(sum) => entry.set(sum),
+            _ => {
+                cold_path();
+                self.cpu.maps.pipe_count(self.cpu.number, key.0, amount);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn entry(&self, way: usize) -> &'m Word<u64> {
+        &self.entries[wrapped::<WAYS>(way as u64)]
+    }
 }
 
 /// Adds to any counter. If another counter is in its way, that one is set aside.
@@ -70,7 +113,7 @@ pub fn count(maps: &impl Maps, cpu: u32, key: u32, amount: u64) -> Option<()> {
         return None;
     }
     let (cpu, key) = (Cpu::get(maps, cpu)?, Key(key));
-    let entry = &line(cpu, key.cgroup_index())?[wrapped::<WAYS>(key.way() as u64)];
+    let entry = Line::of(cpu, key.cgroup_index())?.entry(key.way());
     let resident = entry.get();
     let fits = |&sum: &u64| !quad::is_one(key) || quad::has_room(sum);
     if let Some(sum) = counter::added(resident, key, amount).filter(fits) {
@@ -80,38 +123,6 @@ pub fn count(maps: &impl Maps, cpu: u32, key: u32, amount: u64) -> Option<()> {
         maps.pipe_count_aside(cpu.number, resident);
     } else {
         maps.pipe_count_shared(cpu.number, key.0, amount);
-    }
-    Some(())
-}
-
-/// Blames a short wait that saw several holders, by reservoir sampling.
-///
-/// The cgroup's reservoir sums such waits, and names the holder at one random instant of all the
-/// time in it. That is right on average. It is cheap because the instant seldom falls in the newest
-/// wait, so most waits need no search of the history and push no counter out of the line.
-#[inline(always)]
-pub(super) fn add_to_reservoir(
-    cpu: Cpu<impl Maps>,
-    index: CgroupIndex,
-    from: u64,
-    to: u64,
-) -> Option<()> {
-    let entry = &line(cpu, index)?[way::RESERVOIR];
-    let (time, resident) = (to - from, entry.get());
-    let (mut key, mut gathered) = counter::unpack(resident);
-    if key.cgroup_index() != index || gathered + time > RESERVOIR_TIME {
-        cpu.maps.pipe_count_aside(cpu.number, resident);
-        gathered = 0;
-    }
-    let instant = random_below(gathered + time, to);
-    if instant < time {
-        let holder = cpu.maps.pipe_holder_at(cpu.number, from + instant);
-        key = Key::new(index, column::HELD_BY + holder);
-    }
-    let sum = counter::added(0, key, gathered + time);
-    entry.set(sum.unwrap_or(0));
-    if sum.is_none() {
-        cpu.maps.pipe_count_shared(cpu.number, key.0, time);
     }
     Some(())
 }

@@ -2,7 +2,7 @@
 
 use core::hint::cold_path;
 
-use super::counters;
+use super::counters::Line;
 use super::cpu::Cpu;
 use super::maps::Maps;
 use crate::counter::{IDLE, Key, column};
@@ -16,8 +16,10 @@ pub(super) fn end_run(cpu: Cpu<impl Maps>, now: u64, task_clock: u64) {
     if now >= cpu.slice_end.get() {
         cold_path();
         cpu.maps.pipe_cross_slices(cpu.number, now, used);
-    } else if holder != IDLE {
-        counters::add_cpu_time(cpu, holder, cpu.slice_position.get().into(), used);
+    } else if holder != IDLE
+        && let Some(line) = Line::of(cpu, holder)
+    {
+        line.add_cpu_time(cpu.slice_position.get().into(), used);
     }
     cpu.clock.set(now);
     cpu.task_clock.set(task_clock);

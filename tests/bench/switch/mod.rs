@@ -20,7 +20,7 @@ use self::workload::Workload;
 use crate::targets::Targets;
 
 /// The most that Pipe may add to a switch, as a share of what runqlat adds.
-const TARGET: f64 = 0.35;
+const TARGET: f64 = 0.25;
 
 /// The load has this CPU to itself. The benchmark and the profilers' processes use the next.
 const LOADED_CPU: usize = 0;

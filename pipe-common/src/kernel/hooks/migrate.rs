@@ -5,6 +5,7 @@
 //! carried in the record so that the whole wait counts once in the histogram when it ends.
 
 use crate::kernel::blame::WaitSegment;
+use crate::kernel::counters::Line;
 use crate::kernel::cpu::Cpu;
 use crate::kernel::maps::Maps;
 use crate::kernel::records::QueueState;
@@ -46,7 +47,7 @@ pub fn run(maps: &impl Maps, task: impl Task) {
         if events::would_admit_wait(cpu, waited) {
             segment.count_exactly();
         } else {
-            segment.count_cheaply();
+            segment.count_cheaply(&Line::of(cpu, queue_state.cgroup_index())?);
         }
         Some(())
     });

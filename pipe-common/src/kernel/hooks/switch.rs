@@ -7,15 +7,15 @@
 
 use core::hint::cold_path;
 
-use crate::bucket;
 use crate::counter::{CgroupIndex, IDLE};
 use crate::kernel::blame::WaitSegment;
+use crate::kernel::counters::Line;
 use crate::kernel::cpu::Cpu;
 use crate::kernel::maps::Maps;
 use crate::kernel::records::QueueState;
 use crate::kernel::scheduler::{Queue, RunQueue, Task};
 use crate::kernel::threads::{self, Thread};
-use crate::kernel::{counters, cpu_time, episodes, events, history};
+use crate::kernel::{cpu_time, episodes, events, history};
 use crate::state::Loss;
 
 #[inline(always)]
@@ -113,22 +113,18 @@ fn arrive<T: Task>(
 
 /// Blames a wait's last segment. The whole wait is sent as an event, or else counted in a bucket.
 #[inline(always)]
-fn count_wait(segment: &WaitSegment<impl Maps, impl Task>, duration: u64) {
+fn count_wait(segment: &WaitSegment<impl Maps, impl Task>, duration: u64) -> Option<()> {
+    let line = Line::of(segment.cpu, segment.queue_state.cgroup_index())?;
     if !events::admit_wait(segment.cpu, duration) {
-        segment.count_cheaply();
+        segment.count_cheaply(&line);
     } else if let Some(wait) = segment.count_exactly() {
         segment.complete_event(wait, duration);
         if events::send_wait(segment.cpu, wait) {
-            return;
+            return Some(());
         }
     }
-    count_in_bucket(segment, duration);
-}
-
-#[inline(always)]
-fn count_in_bucket(segment: &WaitSegment<impl Maps, impl Task>, duration: u64) {
-    let index = segment.queue_state.cgroup_index();
-    counters::add_wait(segment.cpu, index, bucket::of(duration) as u32);
+    line.add_wait(duration);
+    Some(())
 }
 
 /// Makes `task` the CPU's holder, when it is not the thread that was last seen to start. Either
@@ -193,7 +189,8 @@ fn replay_skipped_switch(
         from,
         to,
     };
-    segment.count_cheaply();
-    count_in_bucket(&segment, to - from + earlier.blamed);
+    let line = Line::of(cpu, queue_state.cgroup_index())?;
+    segment.count_cheaply(&line);
+    line.add_wait(to - from + earlier.blamed);
     Some(())
 }
