@@ -37,7 +37,8 @@ hostPaths:
 resources:
   requests:
     cpu: 10m
-    memory: 64Mi
+    # Enough for 64 CPUs. docs/scale.md has other sizes of node.
+    memory: 96Mi
   limits:
     memory: 256Mi
 

@@ -1,27 +1,22 @@
 //! What the maps take on a large machine, by the kernel's own accounting.
 
-use std::process::Command;
+use pipe_tests::{Footprint, Server, agent_seeing_cpus};
 
-use pipe_tests::{Footprint, Server, binary};
+/// In MiB.
+fn maps_with(online: u32, possible: u32) -> f64 {
+    let mut command = agent_seeing_cpus(online, possible, &["serve", "--max-cgroups=4000"]);
+    let maps = Footprint::of(Server::spawn(&mut command).process.pid()).maps;
+    println!("measured: maps take {maps:.1} MiB with {online} of {possible} CPUs online");
+    maps
+}
 
 #[test]
-fn maps_for_256_cpus_and_4000_cgroups_take_under_128_mib() {
-    let possible = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&possible, "0-255\n").unwrap();
-    // In a mount namespace of its own, the agent sees 256 possible CPUs.
-    let pretend = r#"mount --bind "$0" /sys/devices/system/cpu/possible && exec "$@""#;
-    let mut command = Command::new("unshare");
-    command
-        .args(["--mount", "sh", "-c", pretend])
-        .arg(possible.path());
-    command
-        .arg(binary("pipe-agent"))
-        .args(["serve", "--max-cgroups=4000"]);
+fn maps_for_256_cpus_and_4000_cgroups_take_under_96_mib() {
+    // The queue states alone take 32 bytes for each cgroup on each CPU.
+    assert!((31.0..96.0).contains(&maps_with(256, 256)));
+}
 
-    let large = Footprint::of(Server::spawn(&mut command).process.pid()).maps;
-    let here = Footprint::of(Server::start(&["--max-cgroups=4000"]).process.pid()).maps;
-    println!("measured: maps take {large:.1} MiB for 256 CPUs, and {here:.1} MiB here");
-    assert!(large < 128.0);
-    // The cells alone: 32 bytes for each cgroup on each CPU.
-    assert!(large > 31.0, "the maps were not sized for 256 CPUs");
+#[test]
+fn offline_cpus_take_next_to_nothing() {
+    assert!(maps_with(2, 240) < maps_with(2, 2) + 4.0);
 }

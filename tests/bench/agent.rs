@@ -11,8 +11,8 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 
 use crate::targets::Targets;
 
-const SCRAPE_INTERVAL: Duration = Duration::from_secs(15);
-const CLASSIC: &str = "text/plain;version=0.0.4";
+pub const SCRAPE_INTERVAL: Duration = Duration::from_secs(15);
+pub const CLASSIC: &str = "text/plain;version=0.0.4";
 const NATIVE: &str =
     "application/vnd.google.protobuf;proto=io.prometheus.client.MetricFamily;encoding=delimited";
 
@@ -27,14 +27,18 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, targets: &mut Targets) -> Result<()> {
-    // Each load holds a descriptor.
-    let mut descriptors = getrlimit(Resource::Nofile);
-    descriptors.current = descriptors.maximum;
-    setrlimit(Resource::Nofile, descriptors)?;
+    allow_many_loads()?;
     arguments
         .containers
         .iter()
         .try_for_each(|&count| measure(count, arguments.scrapes, targets))
+}
+
+/// Each load holds a descriptor.
+pub fn allow_many_loads() -> Result<()> {
+    let mut descriptors = getrlimit(Resource::Nofile);
+    descriptors.current = descriptors.maximum;
+    Ok(setrlimit(Resource::Nofile, descriptors)?)
 }
 
 fn measure(count: usize, scrapes: u32, targets: &mut Targets) -> Result<()> {
@@ -129,14 +133,14 @@ fn measure(count: usize, scrapes: u32, targets: &mut Targets) -> Result<()> {
 }
 
 /// A pod with one container, and a sandbox that runs only as it starts.
-struct Member {
+pub struct Member {
     loads: [Load; 2],
-    _containers: [Container; 2],
+    containers: [Container; 2],
 }
 
 impl Member {
     /// Each has a limit and wakes about ten times a second. One in 25 also runs into its limit.
-    fn new(kubelet: &Kubelet, serial: usize) -> Self {
+    pub fn new(kubelet: &Kubelet, serial: usize) -> Self {
         let pod = kubelet.pod(&format!("service-{}-7d9c6b5f4-{serial:05}", serial / 5));
         let (sandbox, container) = (pod.unnamed_container(), pod.container());
         let (cores, work, gap) = match serial % 25 {
@@ -150,17 +154,21 @@ impl Member {
                 Load::sleeper(Duration::from_hours(1)).parked_in(&sandbox.cgroup),
                 Load::bursty(serial as u64, work, gap).parked_in(&container.cgroup),
             ],
-            _containers: [sandbox, container],
+            containers: [sandbox, container],
         }
     }
 
-    fn start(&self) {
+    pub fn cgroup(&self) -> &Cgroup {
+        &self.containers[1].cgroup
+    }
+
+    pub fn start(&self) {
         self.loads.iter().for_each(Load::start);
     }
 }
 
 /// Scrapes as Prometheus does, compressed. Returns the time that it took and the bytes sent.
-fn fetch(server: &Server, format: &str) -> Result<(Duration, u64)> {
+pub fn fetch(server: &Server, format: &str) -> Result<(Duration, u64)> {
     let start = Instant::now();
     let response = ureq::get(format!("http://{}/metrics", server.address))
         .header("Accept", format)

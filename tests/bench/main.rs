@@ -4,6 +4,7 @@ mod advice;
 mod agent;
 mod busy_node;
 mod large_node;
+mod many_cpus;
 mod rebalance;
 mod report;
 mod start;
@@ -33,6 +34,8 @@ enum Benchmark {
     Agent(agent::Arguments),
     /// The time that the agent takes to start and to stop, and its peak of memory
     Start,
+    /// The agent's CPU and memory on nodes with many CPUs, whose counters are made up
+    ManyCpus(many_cpus::Arguments),
     /// The time, memory and page size of a report of a long recording
     Report(report::Arguments),
     /// The memory of the table, the page, the JSON and top with thousands of containers
@@ -49,6 +52,7 @@ impl Benchmark {
             Self::Switch(arguments) => switch::run(&arguments, targets),
             Self::Agent(arguments) => agent::run(&arguments, targets),
             Self::Start => start::run(targets),
+            Self::ManyCpus(arguments) => many_cpus::run(&arguments, targets),
             Self::Report(arguments) => report::run(&arguments, targets),
             Self::LargeNode(arguments) => large_node::run(&arguments, targets),
             Self::Advice(arguments) => advice::run(&arguments, targets),

@@ -39,6 +39,21 @@ pub fn agent(args: &[&str]) -> Command {
     command
 }
 
+/// The same, in a mount namespace where the machine seems to have this many CPUs. The agent sizes
+/// its maps for them, though only the real ones ever switch.
+pub fn agent_seeing_cpus(online: u32, possible: u32, args: &[&str]) -> Command {
+    let pretend = r#"
+        mount -t tmpfs cpus /sys/devices/system/cpu &&
+        echo "0-$(($1 - 1))" >/sys/devices/system/cpu/online &&
+        echo "0-$(($2 - 1))" >/sys/devices/system/cpu/possible &&
+        shift 2 && exec "$@""#;
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "sh", "-c", pretend, "sh"]);
+    command.args([online, possible].map(|count| count.to_string()));
+    command.arg(binary("pipe-agent")).args(args);
+    command
+}
+
 /// The mode that `PIPE_HOOKS` asks for by name.
 pub fn hook_mode() -> Option<String> {
     env::var("PIPE_HOOKS").ok().filter(|mode| mode != "auto")

@@ -7,7 +7,7 @@
 use std::sync::atomic::{Ordering, fence};
 use std::time::{Duration, Instant};
 
-use pipe_common::counter::{self, CgroupIndex, CounterLine, IDLE, Key, PerCpuCounters};
+use pipe_common::counter::{self, CgroupIndex, CounterLine, IDLE, Key, PerCpuCounters, quad};
 use pipe_common::state::{self, Cpu};
 use pipe_core::model::sample::Loss;
 
@@ -15,6 +15,7 @@ use super::error::Error;
 use super::programs::Programs;
 use super::shared::Shared;
 use super::sizes::Sizes;
+use super::wait_counts::WaitCounts;
 
 const LOSSES: [(state::Loss, Loss); 4] = [
     (state::Loss::RingFull, Loss::RingFull),
@@ -57,6 +58,10 @@ impl Cpus {
         // In generation 0, a queue state that was never written would look current.
         cpus.advance();
         Ok(cpus)
+    }
+
+    pub fn has(&self, cpu: u16) -> bool {
+        usize::from(cpu) < self.cpus.len()
     }
 
     /// The run queues' clock, which user space cannot read: the latest switch on any CPU. That is
@@ -124,7 +129,9 @@ impl Cpus {
     }
 
     /// Empties the counters of the previous generation, CPU by CPU. [`Self::settle`] must come first.
-    pub fn drain(&self, mut add: impl FnMut(u16, Key, u64)) {
+    /// The counts of waits do not go to `add`, but are returned.
+    pub fn drain(&self, mut add: impl FnMut(u16, Key, u64)) -> WaitCounts {
+        let mut waits = WaitCounts::default();
         let previous = self.generation.wrapping_sub(1);
         for (number, cpu) in (0_u16..).zip(self.cpus.iter()) {
             // A CPU that is offline, or has not switched since, has counted nothing.
@@ -134,12 +141,18 @@ impl Cpus {
             let set = &self.lines[self.counters.start(number.into(), previous) as usize..];
             for word in set[..self.counters.length() as usize].as_flattened() {
                 let entry = word.get();
-                if entry != 0 {
-                    word.set(0);
-                    counter::for_each_in(entry, |key, amount| add(number, key, amount));
+                if entry == 0 {
+                    continue;
+                }
+                word.set(0);
+                match counter::unpack(entry) {
+                    (key, amount) if quad::is_one(key) => waits.add(key, amount),
+                    (_, 0) => {}
+                    (key, amount) => add(number, key, amount),
                 }
             }
         }
+        waits
     }
 
     pub fn take_losses(&mut self) -> Vec<(Loss, u64)> {

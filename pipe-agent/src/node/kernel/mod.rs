@@ -20,6 +20,7 @@ mod scheduler;
 mod shared;
 mod sizes;
 mod slices;
+mod wait_counts;
 mod wall;
 
 pub use self::btf::Types;

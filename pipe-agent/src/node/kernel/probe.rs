@@ -122,6 +122,11 @@ impl Probe {
         until
     }
 
+    /// Whether the maps have room for this CPU.
+    pub fn measures(&self, cpu: u16) -> bool {
+        self.cpus.has(cpu)
+    }
+
     /// Makes room in the ring buffer between readings.
     pub fn read_events(&mut self) {
         self.events.read(self.cpus.clock(), |_| {});
@@ -239,10 +244,11 @@ impl Probe {
         for (index, events) in self.events.take() {
             builder.add_events(index, events);
         }
-        self.cpus.drain(|cpu, key, amount| {
+        let waits = self.cpus.drain(|cpu, key, amount| {
             interrupted.add_counter(cpu, key, amount);
             builder.add_counter(key, amount, &mut self.slices);
         });
+        waits.for_each(|key, count| builder.add_counter(key, count, &mut self.slices));
         let in_use = cgroups.last().map_or(0, |&(index, _)| index as usize + 1);
         if let Err(error) = self.shared_counters.grow_to(in_use) {
             // What cannot be mapped now stays in the kernel, for a later reading.

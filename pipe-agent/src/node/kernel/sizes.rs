@@ -1,9 +1,13 @@
-//! How large the maps are for a machine.
+//! How large the maps are for a machine. docs/scale.md has the memory that this comes to.
 
 use std::time::Duration;
 
 use pipe_common::config::{Config, Layout};
 use pipe_common::counter::PerCpuCounters;
+
+/// Room for CPUs beyond the highest that is online, so that the next few to be plugged in are
+/// measured from their first switch. For any more, the agent has to load its programs again.
+const SPARE_CPUS: u32 = 4;
 
 /// Indexes beyond `--max-cgroups`, so that a new pod is measured from its first switch while the
 /// agent makes room for it, and while the indexes of removed cgroups wait to be recycled.
@@ -34,6 +38,13 @@ pub struct Sizes {
 }
 
 impl Sizes {
+    /// How many CPUs to make room for. A virtual machine may have hundreds of `possible` CPUs that
+    /// are never plugged in, and Linux gives those the highest numbers.
+    pub fn room_for(online: &[u32], possible: u32) -> u32 {
+        let needed = online.iter().max().map_or(0, |highest| highest + 1);
+        (needed + SPARE_CPUS).min(possible).max(needed)
+    }
+
     /// With the one that `other` has.
     pub fn cgroup_indexes(&self) -> u32 {
         1 + u32::from(self.max_cgroups) + SPARE_INDEXES
@@ -123,6 +134,13 @@ mod tests {
     use pipe_common::event::Wait;
 
     use super::*;
+
+    #[test]
+    fn there_is_room_for_every_online_cpu_and_few_others() {
+        assert_eq!(Sizes::room_for(&[0, 1], 2), 2);
+        assert_eq!(Sizes::room_for(&[0, 1], 240), 6);
+        assert_eq!(Sizes::room_for(&[0, 47], 48), 48);
+    }
 
     #[test]
     fn the_ring_holds_a_second_of_waits_at_the_cap_on_any_node() {

@@ -1,5 +1,6 @@
 //! Samples of the machine that the agent runs on.
 
+mod hotplug;
 mod node_cpu;
 mod tracker;
 
@@ -12,6 +13,7 @@ use pipe_core::model::node::{HookMode, Node};
 use pipe_core::model::sample::{Loss, NodeCpu, Sample};
 use tokio::time::{Instant, sleep_until};
 
+use self::hotplug::Hotplug;
 use self::node_cpu::NodeCpuReader;
 use self::tracker::CgroupTracker;
 use super::cgroup::{self, Hierarchy};
@@ -49,9 +51,11 @@ pub const MAX_CGROUPS: u16 = 16_000;
 
 impl Settings {
     pub fn sizes(&self) -> Result<Sizes, Error> {
-        let cpus = aya::util::nr_cpus().map_err(|(file, error)| Error::Cpus(file, error))?;
+        let unreadable = |(file, error)| Error::Cpus(file, error);
+        let possible = aya::util::nr_cpus().map_err(unreadable)?;
+        let online = aya::util::online_cpus().map_err(unreadable)?;
         Ok(Sizes {
-            cpus: cpus as u32,
+            cpus: Sizes::room_for(&online, possible as u32),
             max_cgroups: self.max_cgroups,
             event_threshold: self.event_threshold,
             ring_buffer_bytes: self.ring_buffer_bytes,
@@ -79,6 +83,7 @@ pub struct Live {
     caveats: Vec<Caveat>,
     tracker: CgroupTracker,
     node_cpu: NodeCpuReader,
+    hotplug: Hotplug,
     scheduling: SchedulingReader,
     is_uncapped: bool,
     is_profiling: bool,
@@ -143,6 +148,7 @@ impl Live {
             caveats: Vec::new(),
             tracker,
             node_cpu,
+            hotplug: Hotplug::new(settings.btf.clone(), settings.hooks, settings.sizes()?),
             scheduling,
             is_uncapped: settings.event_threshold.is_zero(),
             is_profiling: false,
@@ -225,14 +231,21 @@ impl Live {
             Failure::NodeCpu.report(format_args!("cannot read the node's CPU time: {error}"));
             (NodeCpu::default(), Vec::new())
         });
+        let hands_over = is_last || self.hotplug.has_successor();
         let reading = self
             .probe
-            .read(&mut self.tracker, &cpu_times, self.is_profiling, is_last);
+            .read(&mut self.tracker, &cpu_times, self.is_profiling, hands_over);
         let updates = self.tracker.take_updates(&reading.activity);
 
         let mut losses = BTreeMap::from([(Loss::CgroupLimit, updates.refused)]);
         for (loss, count) in reading.losses {
             *losses.entry(loss).or_default() += count;
+        }
+        let highest_cpu = cpu_times.last().map(|time| time.cpu);
+        let unmeasured = highest_cpu.filter(|&cpu| !self.probe.measures(cpu));
+        *losses.entry(Loss::ThreadState).or_default() += u64::from(unmeasured.is_some());
+        if !is_last {
+            (self.hotplug).follow(unmeasured, &mut self.probe, &mut self.tracker);
         }
         let mut sample = Sample {
             ended_at,

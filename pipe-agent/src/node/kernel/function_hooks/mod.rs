@@ -65,11 +65,16 @@ impl FunctionHooks {
         Ok(hooks)
     }
 
-    /// Returns when the kernel has answered, or else after [`PATIENCE`].
-    pub async fn attach(&mut self) -> Result<(), Error> {
+    /// Starts attaching, and does not wait. [`Self::refresh`] takes the answer.
+    pub fn begin(&mut self) {
         if let Some(holder) = &mut self.holder {
             holder.begin();
         }
+    }
+
+    /// Returns when the kernel has answered, or else after [`PATIENCE`].
+    pub async fn attach(&mut self) -> Result<(), Error> {
+        self.begin();
         let mut deadline = Instant::now() + PATIENCE;
         while self.is_pending() && Instant::now() < deadline {
             // Whoever names a mode waits for it however slow the machine is, unless the kernel
