@@ -46,6 +46,50 @@ tests:
               description: shop/cart-0 loses 75% of its runnable time to its CPU limit.
               runbook: docs/runbooks.md#pipecontainerfrozenbylimit
 
+  - name: rare freezes make the p99 of a container that loses little of its time
+    input_series:
+      - series: pipe_wait_seconds_total{node="n1", namespace="shop", pod="cart-0", container="app", cause="throttled"}
+        values: 0+1.5x20
+      - series: pipe_cpu_usage_seconds_total{node="n1", namespace="shop", pod="cart-0", container="app"}
+        values: 0+28.5x20
+      - series: pipe_throttled_wall_seconds_total{node="n1", namespace="shop", pod="cart-0", container="app"}
+        values: 0+1.5x20
+      - series: pipe_stall_seconds_bucket{node="n1", namespace="shop", pod="cart-0", container="app", le="0.00390625"}
+        values: 0+58600x20
+      - series: pipe_stall_seconds_bucket{node="n1", namespace="shop", pod="cart-0", container="app", le="0.03125"}
+        values: 0+59200x20
+      - series: pipe_stall_seconds_bucket{node="n1", namespace="shop", pod="cart-0", container="app", le="0.0625"}
+        values: 0+60000x20
+      - series: pipe_stall_seconds_bucket{node="n1", namespace="shop", pod="cart-0", container="app", le="+Inf"}
+        values: 0+60000x20
+    alert_rule_test:
+      - alertname: PipeContainerFrozenByLimit
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1, namespace: shop, pod: cart-0, container: app}
+            exp_annotations:
+              summary: A container is frozen by its CPU limit.
+              description: shop/cart-0 (app) loses 5% of its runnable time to its CPU limit.
+              runbook: docs/runbooks.md#pipecontainerfrozenbylimit
+      - {alertname: PipeContainerStarvedByNeighbors, eval_time: 15m}
+
+  - name: a light service waits for half of its runnable time, but never for long
+    input_series:
+      - series: pipe_wait_seconds_total{node="n1", namespace="shop", pod="cache-0", container="app", cause="neighbor"}
+        values: 0+6x20
+      - series: pipe_cpu_usage_seconds_total{node="n1", namespace="shop", pod="cache-0", container="app"}
+        values: 0+6x20
+      - series: pipe_stall_seconds_bucket{node="n1", namespace="shop", pod="cache-0", container="app", le="0.00390625"}
+        values: 0+60000x20
+      - series: pipe_stall_seconds_bucket{node="n1", namespace="shop", pod="cache-0", container="app", le="0.03125"}
+        values: 0+60000x20
+      - series: pipe_stall_seconds_bucket{node="n1", namespace="shop", pod="cache-0", container="app", le="0.0625"}
+        values: 0+60000x20
+      - series: pipe_stall_seconds_bucket{node="n1", namespace="shop", pod="cache-0", container="app", le="+Inf"}
+        values: 0+60000x20
+    alert_rule_test:
+      - {alertname: PipeContainerStarvedByNeighbors, eval_time: 15m}
+
   - name: a sidecar with eight threads is throttled in half its periods, for 1 ms each
     input_series:
       - series: pipe_wait_seconds_total{node="n1", namespace="shop", pod="cart-0", container="sidecar", cause="throttled"}

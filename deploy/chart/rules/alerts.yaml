@@ -12,11 +12,25 @@ groups:
           sum without (cause) (rate(pipe_wait_seconds_total[5m]))
           / (container:pipe_runnable_seconds:rate5m > 0)
 
+      # From the native histogram where Prometheus has it, and else from the classic one.
+      - record: container:pipe_stall_seconds:p99_rate5m
+        expr: |
+          histogram_quantile(0.99, rate(pipe_stall_seconds[5m])) >= 0
+          or histogram_quantile(0.99, rate(pipe_stall_seconds_bucket[5m])) >= 0
+
       - alert: PipeContainerFrozenByLimit
         expr: |
           sum without (cause) (rate(pipe_wait_seconds_total{cause="throttled", pod!=""}[5m]))
-          / container:pipe_runnable_seconds:rate5m > 0.25
-          and rate(pipe_throttled_wall_seconds_total[5m]) > 0.05
+          / container:pipe_runnable_seconds:rate5m
+          and (
+            container:pipe_stall_seconds:p99_rate5m > 0.02
+            and rate(pipe_throttled_wall_seconds_total[5m]) > 0.01
+            or
+            sum without (cause) (rate(pipe_wait_seconds_total{cause="throttled"}[5m]))
+            / container:pipe_runnable_seconds:rate5m > 0.25
+            and rate(pipe_throttled_wall_seconds_total[5m]) > 0.05
+            unless (container:pipe_stall_seconds:p99_rate5m <= 0.005 and container:pipe_runnable_seconds:rate5m < 0.6)
+          )
         for: 10m
         labels:
           severity: warning
@@ -30,8 +44,18 @@ groups:
       # The culprit is no label, because a change of label would start the 10 minutes again.
       - alert: PipeContainerStarvedByNeighbors
         expr: |
-          (sum without (cause) (rate(pipe_wait_seconds_total{cause="neighbor", pod!=""}[5m])) > 0.05)
-          / container:pipe_runnable_seconds:rate5m > 0.25
+          sum without (cause) (rate(pipe_wait_seconds_total{cause="neighbor", pod!=""}[5m]))
+          / container:pipe_runnable_seconds:rate5m
+          and (
+            container:pipe_stall_seconds:p99_rate5m > 0.02
+            and sum without (cause) (rate(pipe_wait_seconds_total{cause="neighbor"}[5m])) > 0.01
+            and sum without (cause) (rate(pipe_wait_seconds_total{cause="neighbor"}[5m]))
+              > sum without (cause) (rate(pipe_wait_seconds_total{cause!="neighbor"}[5m]))
+            or
+            (sum without (cause) (rate(pipe_wait_seconds_total{cause="neighbor"}[5m])) > 0.05)
+            / container:pipe_runnable_seconds:rate5m > 0.25
+            unless (container:pipe_stall_seconds:p99_rate5m <= 0.005 and container:pipe_runnable_seconds:rate5m < 0.6)
+          )
         for: 10m
         labels:
           severity: warning
