@@ -33,7 +33,7 @@ pub fn advice(row: &Row, node: &Snapshot, verdict: Verdict, budget: Duration) ->
         diagnosis,
         pinning: has_queued.then(|| pinning(row, node)).flatten(),
         spike_ended_at: harm.and_then(|harm| harm.spike_ended_at),
-        actions: (!may_have_actions).then(Vec::new),
+        actions: (!may_have_actions || !row.container.is_one_load()).then(Vec::new),
     }
 }
 

@@ -77,6 +77,36 @@ impl<'a> Draft<'a> {
         self.scene.groups[group].settings.weight = self.weights().nearest(weight * factor);
     }
 
+    /// The groups whose weight or `cpu.idle` was changed, other than through a request.
+    pub fn reprioritized(&self) -> Vec<GroupIndex> {
+        let pairs = || {
+            self.scene
+                .groups
+                .iter()
+                .zip(&self.model.scene.groups)
+                .enumerate()
+        };
+        let requested = pairs().filter(|(_, (is, was))| is.request != was.request);
+        let by_request: Vec<_> = requested
+            .flat_map(|it| self.weighted_by_request(it.0))
+            .collect();
+        let changed = pairs().filter(|(_, (is, was))| {
+            (is.settings.weight, is.settings.idle) != (was.settings.weight, was.settings.idle)
+        });
+        changed
+            .map(|it| it.0)
+            .filter(|it| !by_request.contains(it))
+            .collect()
+    }
+
+    pub fn restore_priority(&mut self, group: GroupIndex) {
+        let (is, was) = (
+            &mut self.scene.groups[group].settings,
+            self.model.scene.groups[group].settings,
+        );
+        (is.weight, is.idle) = (was.weight, was.idle);
+    }
+
     /// Cgroup v1 refuses a limit that is higher than an ancestor's.
     pub fn make_room_for_limits(&mut self) {
         if self.model.node.node.cgroup_version != 1 {

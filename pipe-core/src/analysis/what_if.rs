@@ -30,7 +30,7 @@ pub fn try_out(report: &mut Report, snapshots: &[Snapshot], trials: &[Trial]) {
     }
     for (at, finding) in report.findings.iter_mut().enumerate() {
         let (row, node) = (&finding.row, &snapshots[finding.node]);
-        let is_modelled = at < MAX_MODELLED && row.container.is_one_load();
+        let is_modelled = at < MAX_MODELLED;
         let model = is_modelled
             .then(|| Model::of(row, node, Purpose::WhatIf))
             .flatten();

@@ -66,14 +66,15 @@ impl ExcerptKeeper {
         for delta in deltas {
             let row = excerpt.rows.entry(delta.id).or_default();
             follow_limit(row, &directory.get(delta.id).limit, &second);
-            let threads = threads.remove(&delta.id).filter(|it| it.active > 0);
+            let threads = threads.remove(&delta.id);
+            let counted = threads.as_ref().filter(|it| it.active > 0);
             row.seconds.push(RowSecond {
                 number,
                 cpu: delta.cpu,
                 cpu_slices: (*delta.cpu_slices).into(),
                 waited: delta.waited,
                 throttled_wall: delta.throttled_wall,
-                threads: threads.as_ref().map(|it| ThreadCounts {
+                threads: counted.map(|it| ThreadCounts {
                     active: it.active,
                     saturated: it.saturated,
                     sleeps: it.sleeps,

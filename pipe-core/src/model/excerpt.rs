@@ -35,7 +35,7 @@ pub struct Second {
 pub struct RowExcerpt {
     /// The kept seconds in which it ran or waited, oldest first.
     pub seconds: Vec<RowSecond>,
-    /// As last seen with an active thread.
+    /// As last seen.
     pub threads: Option<Threads>,
     pub limit: Option<Limit>,
     /// When `limit` took the place of another, and the latest one that throttled the row before.

@@ -57,7 +57,8 @@ impl Settings {
 /// are the growth of its counters, so a cgroup has none in the first sample that finds it busy.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Threads {
-    /// Those that were runnable for at least a tenth as long as the busiest.
+    /// Those that were runnable for at least a tenth as long as the busiest. The counts are 0 if
+    /// threads that came and went within the sample did most of the work.
     pub active: u32,
     /// Those that always had work: runnable for nine tenths of the time, or without once sleeping.
     pub saturated: u32,

@@ -38,7 +38,7 @@ impl Bursts {
 
 /// Jobs are laid out `repeats` times over, each time at other random instants.
 pub fn infer(observed: &Observed, bursts: Bursts, repeats: u32) -> Demand {
-    if let Some(paced) = paced(observed) {
+    if let Some(paced) = paced(observed, bursts.width > 1) {
         return paced;
     }
     let (threads, is_behind) = (observed.threads, never_caught_up(observed));
@@ -72,15 +72,17 @@ pub fn never_caught_up(observed: &Observed) -> bool {
     let runnable = observed.runnable_threads();
     let is_saturated = runnable > 0.95 * f64::from(observed.threads)
         || f64::from(observed.saturated_threads()) > runnable / 2.0;
-    is_saturated && paced(observed).is_none()
+    is_saturated && paced(observed, false).is_none()
 }
 
-/// `None` unless its threads sleep regularly and use the CPU evenly.
-fn paced(observed: &Observed) -> Option<Demand> {
+/// `None` unless its threads sleep regularly, and either use the CPU evenly or hardly ever rest.
+/// Work that arrives by itself would do the latter only if it happened to match what it was given.
+fn paced(observed: &Observed, in_step: bool) -> Option<Demand> {
     let (threads, sleeps) = (f64::from(observed.threads), observed.sleeps?);
     let asleep = (threads - observed.runnable_threads()) * observed.elapsed();
     let thread_time = threads * observed.elapsed();
-    if sleeps < 1.5 * thread_time || asleep < 0.02 * thread_time || !is_steady(observed) {
+    let is_loop = is_steady(observed) || asleep < 0.2 * thread_time;
+    if sleeps < 1.5 * thread_time || asleep < 0.02 * thread_time || !is_loop {
         return None;
     }
     let merged = (sleeps / observed.elapsed() / MAX_CYCLES_PER_SECOND).max(1.0);
@@ -89,6 +91,7 @@ fn paced(observed: &Observed) -> Option<Demand> {
         threads: observed.threads,
         work,
         sleep,
+        in_step,
     })
 }
 
@@ -131,7 +134,7 @@ fn lay_out(
         } else {
             for (at, &work) in slices.iter().enumerate() {
                 let start = *now + at as f64 * Observed::SLICE;
-                fill_slice(work, observed.work_per_wake_up(), start, random, jobs);
+                fill_slice(work, observed, bursts.width, start, random, jobs);
             }
         }
         *now += length;
@@ -162,20 +165,35 @@ fn scatter(
 }
 
 /// Jobs that begin and end within their slice, as the work did.
-fn fill_slice(work: f64, size: f64, start: f64, random: &mut fastrand::Rng, jobs: &mut Vec<Job>) {
+fn fill_slice(
+    work: f64,
+    observed: &Observed,
+    width: u32,
+    start: f64,
+    random: &mut fastrand::Rng,
+    jobs: &mut Vec<Job>,
+) {
     if work <= 0.0 {
         return;
     }
-    let threads = (work / Observed::SLICE - 0.05).ceil().clamp(1.0, 1024.0);
+    let size = observed.work_per_wake_up().max(work / MAX_JOBS_PER_SLICE);
+    let needed = (work / Observed::SLICE - 0.05).ceil();
+    let threads = match width {
+        1 => (work / size).round().min(observed.threads.into()),
+        width => width.into(),
+    };
+    let threads = threads.max(needed).clamp(1.0, 1024.0);
     let each = work / threads;
-    let count = (each / size)
-        .min(MAX_JOBS_PER_SLICE / threads)
-        .round()
-        .max(1.0);
-    for _ in 0..threads as u32 {
-        let slack = (Observed::SLICE - each).max(0.0);
-        let mut idle: Vec<_> = (0..count as u32).map(|_| slack * random.f64()).collect();
-        idle.sort_by(f64::total_cmp);
+    let (count, slack) = (
+        (each / size).round().max(1.0),
+        (Observed::SLICE - each).max(0.0),
+    );
+    let mut idle = Vec::new();
+    for thread in 0..threads as u32 {
+        if thread % width == 0 {
+            idle = (0..count as u32).map(|_| slack * random.f64()).collect();
+            idle.sort_by(f64::total_cmp);
+        }
         jobs.extend(idle.iter().enumerate().map(|(at, idle)| Job {
             arrives: start + idle + at as f64 * each / count,
             work: each / count,

@@ -5,6 +5,7 @@
 //! difference between two plays into a forecast. docs/advice.md explains the method and its limits.
 
 mod demand;
+mod fit;
 mod forecast;
 mod model;
 mod observed;
@@ -13,8 +14,9 @@ mod share;
 mod simulate;
 #[cfg(test)]
 mod tests;
+mod tree;
 
-pub use model::{Model, Purpose, TARGET};
+pub use model::{Model, Purpose};
 pub use observed::always_has_work;
-pub use scene::{Demand, GroupIndex, LoadIndex, Scene};
+pub use scene::{Demand, GroupIndex, LoadIndex, Scene, TARGET};
 pub use simulate::simulate;

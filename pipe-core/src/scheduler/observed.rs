@@ -10,7 +10,7 @@ use crate::model::snapshot::{Row, Usage};
 /// A thread that is runnable for this share of the time loses throughput when it waits.
 const BUSY: f64 = 0.6;
 /// A thread may sleep this often while it starts, for its files and for other threads.
-const SLEEPS_TO_START: u64 = 4;
+const SLEEPS_TO_START: u64 = 500;
 
 /// Some seconds, without the slices at either end in which one row had not started or had ended.
 pub struct Span<'a> {
@@ -89,9 +89,10 @@ impl<'a> Observed<'a> {
         // Threads that live for less than a second are not counted, but their waiting tells.
         let runnable = usage.runnable().as_secs_f64() / usage.elapsed.as_secs_f64().max(1e-3);
         let frozen_at_once = usage.waited[Cause::Throttled].div_duration_f64(frozen);
-        let inferred = match frozen.is_zero() || counted.is_some() {
-            true => (runnable - 0.2).ceil(),
-            false => (runnable - 0.2).ceil().max(frozen_at_once.round()),
+        let inferred = match (counted, frozen.is_zero()) {
+            (Some(counted), _) if runnable < 1.5 * f64::from(counted) => 0.0,
+            (Some(_), _) | (None, true) => (runnable - 0.2).ceil(),
+            (None, false) => (runnable - 0.2).ceil().max(frozen_at_once.round()),
         };
         Self {
             row,

@@ -8,6 +8,9 @@ use crate::model::scheduling::{Cpus, Settings};
 pub type GroupIndex = usize;
 pub type LoadIndex = usize;
 
+/// The load of the row that a scene is about.
+pub const TARGET: LoadIndex = 0;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scene {
     /// The root first, and each parent before its children.
@@ -41,7 +44,13 @@ pub enum Demand {
     /// This many threads are always runnable.
     Constant { threads: f64 },
     /// Each thread works, sleeps and begins again, so it does less when it is held up.
-    Paced { threads: u32, work: f64, sleep: f64 },
+    Paced {
+        threads: u32,
+        work: f64,
+        sleep: f64,
+        /// Whether they all wake at the same instant.
+        in_step: bool,
+    },
     /// Jobs arrive whatever happens, and queue for a free thread. In order of arrival.
     Jobs { threads: u32, jobs: Rc<[Job]> },
 }
@@ -59,6 +68,20 @@ impl Demand {
         match *self {
             Self::Constant { threads } => threads,
             Self::Paced { threads, .. } | Self::Jobs { threads, .. } => threads.into(),
+        }
+    }
+
+    /// About how many jobs a play of this length has.
+    pub fn jobs_in(&self, length: f64) -> f64 {
+        match self {
+            Self::Constant { .. } => 0.0,
+            Self::Paced {
+                threads,
+                work,
+                sleep,
+                ..
+            } => f64::from(*threads) * length / (work + sleep),
+            Self::Jobs { jobs, .. } => jobs.len() as f64,
         }
     }
 

@@ -6,7 +6,7 @@ use std::collections::{BinaryHeap, VecDeque};
 
 use rustc_hash::FxHashMap;
 
-use super::scene::{Demand, GroupIndex, Load, Scene};
+use super::scene::{Demand, GroupIndex, Load, Scene, TARGET};
 use super::share::Sharer;
 use crate::model::stall::Delays;
 
@@ -117,8 +117,8 @@ impl Quota {
         let quota = settings.quota?.as_secs_f64();
         // The kernel allows no shorter period.
         let period = settings.period.as_secs_f64().max(0.001);
-        // Periods of different cgroups drift apart. Those over the first load begin with its slices.
-        let phase = match scene.contains(group, 0) {
+        // Periods of different cgroups drift apart. Those over the target begin with its slices.
+        let phase = match scene.contains(group, TARGET) {
             true => 1.0,
             false => (group as f64 * 0.618).fract(),
         };
@@ -184,8 +184,15 @@ impl<'a> Threads<'a> {
     fn new(load: &'a Load, quotas: Vec<usize>, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut wakes_at = Soonest::default();
-        if let Demand::Paced { threads, sleep, .. } = load.demand {
-            (0..threads).for_each(|_| wakes_at.push(sleep * random.f64()));
+        if let Demand::Paced {
+            threads,
+            sleep,
+            in_step,
+            ..
+        } = load.demand
+        {
+            let spread = if in_step { 0.0 } else { sleep };
+            (0..threads).for_each(|_| wakes_at.push(spread * random.f64()));
         }
         Self {
             demand: &load.demand,
@@ -208,9 +215,11 @@ impl<'a> Threads<'a> {
         match self.demand {
             Demand::Constant { .. } => {}
             &Demand::Paced { work, sleep, .. } => {
+                let mut wakes_at = None;
                 while self.done_at.pop_if_due(self.progress) {
                     // Without jitter, two loads could stay in step for good.
-                    (self.wakes_at).push(now + sleep * (0.9 + 0.2 * self.random.f64()));
+                    let later = || now + sleep * (0.9 + 0.2 * self.random.f64());
+                    self.wakes_at.push(*wakes_at.get_or_insert_with(later));
                 }
                 while self.wakes_at.pop_if_due(now) {
                     self.done_at.push(self.progress + work);

@@ -97,6 +97,7 @@ fn real_time_threads_ignore_weights_and_quotas() {
         threads: 1,
         work,
         sleep,
+        in_step: false,
     };
     let both = scene()
         .load("/a", &[1], SPIN)

@@ -56,6 +56,7 @@ pub fn lack_of_actions(finding: &Finding) -> Option<String> {
             "Only the {MAX_ADVISED} rows that waited longest get actions; choose this one with \
              --pod or --cgroup."
         )),
+        Some([]) if !finding.row.container.is_one_load() => None,
         Some([]) if finding.advice.diagnosis.may_have_actions() => Some(
             "Pipe found no setting that would help it without costing a row that is worse off."
                 .to_owned(),

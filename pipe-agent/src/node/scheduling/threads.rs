@@ -59,13 +59,21 @@ impl Watch {
         }
         let busiest = active.iter().max_by_key(|it| (it.runnable, it.ran))?.thread;
         let real_time = grown.iter().filter(|it| it.thread.is_real_time);
+        // Where short-lived processes do the work, as in a build, the lasting ones say nothing of it.
+        let is_typical = ran >= cpu / 2 || allowance < members.len();
+        let allowed = active
+            .iter()
+            .flat_map(|it| &it.thread.allowed)
+            .copied()
+            .collect();
+        let active = if is_typical { &active[..] } else { &[] };
         let threads = Threads {
             active: active.len() as u32,
             saturated: active.iter().filter(|it| it.is_saturated()).count() as u32,
             sleeps: active.iter().map(|it| it.sleeps).sum(),
             sleeps_ever: active.iter().map(|it| it.thread.sleeps).sum(),
             is_real_time: real_time.map(|it| it.ran).sum::<Duration>() > ran / 2,
-            allowed: (active.iter().flat_map(|it| &it.thread.allowed).copied()).collect(),
+            allowed,
             cpuset: None,
             process_id: busiest.process_id,
         };

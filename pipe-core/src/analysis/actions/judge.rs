@@ -45,7 +45,9 @@ impl<'a> Judge<'a> {
     pub fn offer<'d>(&mut self, kind: Kind, drafts: impl IntoIterator<Item = Draft<'d>>) {
         let mut allowed = Vec::new();
         for tried in drafts.into_iter().map(try_out) {
-            if self.is_allowed(&tried) {
+            let puts_batch_first =
+                !self.services_harmed_by(&tried).is_empty() && kind != Kind::Cpus;
+            if self.is_allowed(&tried) && !puts_batch_first {
                 let is_enough = self.does_the_job(tried.after[TARGET]);
                 allowed.push(tried);
                 if is_enough {
@@ -56,9 +58,28 @@ impl<'a> Judge<'a> {
         }
         let gain = |tried: &Tried| self.gain(tried.after[TARGET]);
         let most = allowed.iter().map(gain).fold(0.0, f64::max);
-        if let Some(tried) = allowed.iter().find(|tried| gain(tried) >= 0.85 * most) {
-            self.keep(kind, tried);
+        if let Some(tried) = allowed.into_iter().find(|tried| gain(tried) >= 0.85 * most) {
+            let tried = self.pruned(tried);
+            self.keep(kind, &tried);
         }
+    }
+
+    /// Without the changes of priority that make next to no difference.
+    fn pruned<'d>(&self, mut tried: Tried<'d>) -> Tried<'d> {
+        let groups = tried.draft.reprioritized();
+        let (full, has_more) = (tried.after[TARGET], tried.draft.edits().len() > 1);
+        for group in groups.into_iter().filter(|_| has_more) {
+            let mut simpler = tried.draft.clone();
+            simpler.restore_priority(group);
+            let simpler = try_out(simpler);
+            let after = simpler.after[TARGET];
+            let is_as_good = after.wait_ratio < full.wait_ratio + WORSE
+                && after.stall_p99 <= full.stall_p99.mul_f64(1.3).max(self.budget);
+            if is_as_good && self.is_allowed(&simpler) {
+                tried = simpler;
+            }
+        }
+        tried
     }
 
     /// Offers a raised limit. A limit on a load that always has work may be there to protect a
@@ -66,14 +87,21 @@ impl<'a> Judge<'a> {
     pub fn offer_as_standard(&mut self, kind: Kind, draft: Draft) {
         let plain = try_out(draft);
         let services = self.services_harmed_by(&plain);
+        // A service that is harmed already may be told to make the target idle, which takes no weight.
+        let is_harmed = |&load: &LoadIndex| rank(self.model, load, self.budget) > 0.0;
+        let must_be_idle = services.iter().any(is_harmed);
         let shielded = behind(&plain.draft, &services).into_iter();
+        let shielded = shielded.filter(|(kind, _)| *kind == Kind::Idle || !must_be_idle);
         let mut shielded = shielded.map(|(kind, draft)| (kind, try_out(draft)));
         let shielded = shielded.find(|(_, tried)| {
             self.services_harmed_by(tried).is_empty()
                 && self.is_allowed(tried)
                 && self.helps(tried.after[TARGET])
         });
-        let (kind, tried) = shielded.unwrap_or((kind, plain));
+        let plain = (!must_be_idle).then_some((kind, plain));
+        let Some((kind, tried)) = shielded.or(plain) else {
+            return;
+        };
         if self.is_allowed(&tried) && self.keep(kind, &tried) {
             self.standard = tried.after[TARGET];
         }

@@ -25,7 +25,7 @@ pub fn rivals(run: &Draft) -> Vec<LoadIndex> {
     let cpus = &run.scene.loads[TARGET].cpus;
     let is_in_the_way = |load: LoadIndex| {
         let shares_cpus = !run.scene.loads[load].cpus.is_disjoint(cpus);
-        shares_cpus && model.rows[load].usage.cores() >= 0.05 * cpus.len() as f64
+        shares_cpus && model.rows[load].usage.cores() >= 0.08 * cpus.len() as f64
     };
     let mut rivals: Vec<_> = (TARGET + 1..model.rows.len()).collect();
     rivals.sort_by_key(|&load| std::cmp::Reverse(held(load)));
@@ -146,7 +146,8 @@ fn make_idle(draft: &mut Draft, load: LoadIndex, favored: LoadIndex) {
     }
 }
 
-/// Ways to put the target behind these rows, mildest first.
+/// Ways to put the target behind these rows. A short request needs the CPU at once, which only
+/// `cpu.idle` gives it. Behind long jobs, an idle row would stall for as long as they run.
 pub fn behind<'a>(raised: &Draft<'a>, services: &[LoadIndex]) -> Vec<(Kind, Draft<'a>)> {
     let with = |kind, change: &dyn Fn(&mut Draft, LoadIndex)| {
         let mut draft = raised.clone();
@@ -163,7 +164,9 @@ pub fn behind<'a>(raised: &Draft<'a>, services: &[LoadIndex]) -> Vec<(Kind, Draf
     let idle = with(Kind::Idle, &|draft, service| {
         make_idle(draft, TARGET, service)
     });
-    let mut drafts = vec![lighter(4.0), lighter(16.0), idle];
+    let is_short = |&it: &LoadIndex| raised.model.rows[it].work_per_wake_up() < 0.01;
+    let mut drafts = vec![lighter(4.0), lighter(16.0)];
+    drafts.insert(if services.iter().all(is_short) { 0 } else { 2 }, idle);
     drafts.retain(|(_, draft)| draft.scene != raised.scene);
     drafts
 }
