@@ -136,8 +136,8 @@ impl<'a> Draft<'a> {
         });
     }
 
-    /// What sets it apart from the run. Parents come before their children, and a quota before
-    /// the burst that it bounds.
+    /// What sets it apart from the run. On cgroup v1 no limit may exceed its parent's, so parents
+    /// come before their children, unless a limit is lowered.
     pub fn edits(&self) -> Vec<Edit> {
         let mut edits = self.others.clone();
         for (at, group) in self.scene.groups.iter().enumerate() {
@@ -168,6 +168,12 @@ impl<'a> Draft<'a> {
                 follows: false,
             }));
         }
+        let is_lowered = |edit: &mut Edit| match edit.change {
+            Change::Limit { from, quota, period } => from > Some(quota.div_duration_f64(period)),
+            _ => false,
+        };
+        let lowered: Vec<_> = edits.extract_if(.., is_lowered).collect();
+        edits.splice(..0, lowered.into_iter().rev());
         for at in 0..edits.len() {
             edits[at].follows = edits.iter().any(|other| edits[at].is_implied_by(other));
         }

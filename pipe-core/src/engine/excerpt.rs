@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::directory::{Directory, Renamed};
 use super::fold::Delta;
+use crate::model::action::is_kubelets;
 use crate::model::container::ContainerId;
 use crate::model::excerpt::{
     Excerpt, GroupHistory, LimitChange, RowExcerpt, RowSecond, SampleNumber, Second, ThreadCounts,
@@ -149,7 +150,13 @@ fn follow_group(groups: &mut BTreeMap<String, GroupHistory>, group: &Group, now:
 fn is_slight_change(known: &GroupHistory, group: &Group) -> bool {
     let mut settings = known.settings;
     let former_weight = std::mem::replace(&mut settings.weight, group.settings.weight);
-    settings == group.settings && former_weight.abs_diff(settings.weight) < former_weight / 4
+    let is_slight = former_weight.abs_diff(settings.weight) < former_weight / 4;
+    settings == group.settings && (is_slight || is_class_of_pods(&group.path))
+}
+
+fn is_class_of_pods(path: &str) -> bool {
+    let path = path.trim_end_matches(".slice");
+    is_kubelets(path) && (path.ends_with("burstable") || path.ends_with("besteffort"))
 }
 
 fn follow_limit(row: &mut RowExcerpt, limit: &Option<Limit>, now: &Second) {

@@ -91,7 +91,7 @@ pub struct Row {
     pub sustained_cores: f64,
     pub waits: Distribution,
     pub episodes: Distribution,
-    /// The episodes' time, summed over CPUs.
+    /// The episodes' time, summed over CPUs. The waiting that they caused is summed over threads.
     pub throttled: Duration,
     pub throttled_wall: Duration,
     /// The 64 most to blame, in that order, and the worst stretch's. If there are no others, they add

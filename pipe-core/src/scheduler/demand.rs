@@ -81,7 +81,7 @@ fn paced(observed: &Observed, in_step: bool) -> Option<Demand> {
     let (threads, sleeps) = (f64::from(observed.threads), observed.sleeps?);
     let asleep = (threads - observed.runnable_threads()) * observed.elapsed();
     let thread_time = threads * observed.elapsed();
-    let is_loop = is_steady(observed) || asleep < 0.2 * thread_time;
+    let is_loop = is_steady(observed) || asleep < 0.12 * thread_time;
     if sleeps < 1.5 * thread_time || asleep < 0.02 * thread_time || !is_loop {
         return None;
     }

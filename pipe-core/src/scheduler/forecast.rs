@@ -7,17 +7,19 @@
 use std::time::Duration;
 
 use super::model::Model;
-use super::scene::{Demand, LoadIndex, Scene};
+use super::scene::{Demand, Load, LoadIndex, Scene};
 use super::simulate::{Outcome, Play, simulate};
 use crate::model::action::Forecast;
 use crate::model::cause::Cause;
 
 /// About how long a thread keeps a CPU that others wait for, in seconds.
 const TURN: f64 = 0.004;
-/// What is left of the wait for a turn when the holder gives way at once. Measured.
+/// What is left of the wait for a turn when the holder gives way at once.
 const BEHIND_IDLE: f64 = 0.1;
-/// Multiplying a weight by n divides the wait for a turn by n to this power. Measured.
+/// A higher weight shortens that wait only a little: by its factor to this power, and at most so far.
+/// These three were fitted to scenes that were run before and after a change.
 const WEIGHT_ON_TURNS: f64 = 0.3;
+const MOST_BY_WEIGHT: f64 = 2.5;
 
 impl Model<'_> {
     /// One for each of [`Self::rows`].
@@ -93,18 +95,16 @@ impl Model<'_> {
     /// How much is left, after the change, of the queueing that the model cannot explain. It is
     /// taken to come from the row's culprits, in proportion to their blame.
     fn lasting_share(&self, load: LoadIndex, changed: &Scene, play: &Play) -> f64 {
-        let (observed, row) = (&self.rows[load], self.rows[load].row);
+        let row = self.rows[load].row;
         let queued = row.usage.waited.total() - row.usage.waited[Cause::Throttled];
         if queued.is_zero() {
             return 1.0;
         }
         let (was, is) = (&self.scene.loads[load], &changed.loads[load]);
-        let per_cpu = |load: &super::scene::Load| load.demand.threads() / load.cpus.len() as f64;
+        let per_cpu = |load: &Load| load.demand.threads() / load.cpus.len() as f64;
         let own = row.usage.waited[Cause::Own].div_duration_f64(queued);
         let mut lasting = 1.0 - own * (1.0 - (per_cpu(is) / per_cpu(was)).min(1.0));
 
-        // A job shorter than a turn waits for one turn. A longer one shares the CPU by weight.
-        let for_turns = (TURN / 2.0 / observed.work_per_wake_up()).min(1.0);
         for (rival, other) in self.rows.iter().enumerate().filter(|it| it.0 != load) {
             let Some(culprit) = row.culprits.iter().find(|it| it.id == other.row.id) else {
                 continue;
@@ -119,7 +119,7 @@ impl Model<'_> {
                 let shared = ours.intersection(theirs).count() as f64;
                 shared / (ours.len() * theirs.len()).max(1) as f64
             };
-            let holding = |scene| hold_on_cpu(scene, load, rival, for_turns);
+            let holding = |scene| hold_on_cpu(scene, load, rival);
             let left = presence * nearness(changed) / nearness(&self.scene).max(1e-9)
                 * (holding(changed) / holding(&self.scene));
             if nearness(&self.scene) > 0.0 {
@@ -131,7 +131,7 @@ impl Model<'_> {
 }
 
 /// How long `rival` keeps `load` waiting, where equal weights give 1.
-fn hold_on_cpu(scene: &Scene, load: LoadIndex, rival: LoadIndex, for_turns: f64) -> f64 {
+fn hold_on_cpu(scene: &Scene, load: LoadIndex, rival: LoadIndex) -> f64 {
     if scene.loads[rival].is_real_time {
         return 10.0;
     }
@@ -141,11 +141,10 @@ fn hold_on_cpu(scene: &Scene, load: LoadIndex, rival: LoadIndex, for_turns: f64)
     let weight =
         |side: Option<_>| side.map_or(scene.default_weight.into(), |it| scene.weight_of(it));
     let odds = weight(theirs) / weight(ours);
-    let on_turns = match is_idle(theirs) && !is_idle(ours) {
+    match is_idle(theirs) && !is_idle(ours) {
         true => BEHIND_IDLE,
-        false => odds.powf(WEIGHT_ON_TURNS).max(3.0 * BEHIND_IDLE),
-    };
-    for_turns * on_turns + (1.0 - for_turns) * odds.min(10.0)
+        false => (odds.powf(WEIGHT_ON_TURNS)).clamp(1.0 / MOST_BY_WEIGHT, MOST_BY_WEIGHT),
+    }
 }
 
 /// A measured figure, moved as the play's figure moved. Of what the model could not explain,
@@ -154,7 +153,8 @@ fn moved(measured: f64, before: f64, after: f64, lasting: f64) -> f64 {
     if before <= measured {
         after + (measured - before) * lasting
     } else if after <= before {
-        after * measured / before
+        // The further the play moves from the run, the less the run says about it.
+        after * (measured / before).powf((after / before).sqrt())
     } else {
         measured + (after - before)
     }

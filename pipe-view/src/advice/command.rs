@@ -8,15 +8,8 @@ use serde_json::{Map, json};
 use super::cpu_list;
 use super::writes::write;
 
-/// Those whose pod template `kubectl set resources` can change.
-const WORKLOADS: [&str; 6] = [
-    "deployment",
-    "statefulset",
-    "daemonset",
-    "replicaset",
-    "replicationcontroller",
-    "cronjob",
-];
+/// Those that replace their pods when `kubectl set resources` changes their template.
+const WORKLOADS: [&str; 4] = ["deployment", "statefulset", "daemonset", "cronjob"];
 
 /// One line for a shell. `None` where an owner has no such setting.
 pub fn command(action: &Action, node: &Node) -> Option<String> {
@@ -40,7 +33,10 @@ pub fn command(action: &Action, node: &Node) -> Option<String> {
         Editor::Runtime { name, container_id } => {
             let flags = edits.iter().map(|edit| runtime_flag(edit, node));
             let id = Some(format!("{container_id:.12}"));
-            line([name, "update"], flags.chain([id]).collect::<Option<_>>()?)
+            match flags.chain([id]).collect() {
+                Some(flags) => line([name, "update"], flags),
+                None => join(edits.iter().map(|edit| in_shell(edit, node))),
+            }
         }
         Editor::Shell => join(edits.iter().map(|edit| in_shell(edit, node))),
         Editor::Nobody => None,
@@ -115,6 +111,7 @@ fn property(edit: &Edit, node: &Node) -> Option<String> {
     })
 }
 
+/// `None` for a weight on cgroup v2, which each version of a runtime works out differently.
 fn runtime_flag(edit: &Edit, node: &Node) -> Option<String> {
     Some(match &edit.change {
         // `--cpus` also sets the period to its default.
@@ -123,11 +120,6 @@ fn runtime_flag(edit: &Edit, node: &Node) -> Option<String> {
         }
         Change::Limit { quota, .. } => format!("--cpu-quota={}", quota.as_micros()),
         &Change::Weight { to, .. } if node.cgroup_version == 1 => format!("--cpu-shares={to}"),
-        // The runtime takes shares, and turns them into a weight by this formula or a later one.
-        &Change::Weight { to, .. } => {
-            let shares = 2 + (u64::from(to.max(1) - 1) * 262_142).div_ceil(9999);
-            format!("--cpu-shares={shares}")
-        }
         Change::Cpuset(cpus) => format!("--cpuset-cpus={}", cpu_list(cpus)),
         _ => return None,
     })

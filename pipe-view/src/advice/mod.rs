@@ -58,7 +58,8 @@ pub fn lack_of_actions(finding: &Finding) -> Option<String> {
         )),
         Some([]) if !finding.row.container.is_one_load() => None,
         Some([]) if finding.advice.diagnosis.may_have_actions() => Some(
-            "Pipe found no setting that would help it without costing a row that is worse off."
+            "Pipe has no action for it: it kept too little of its run under its present settings, or \
+             no setting helps it without costing a row that is worse off."
                 .to_owned(),
         ),
         Some(_) => None,

@@ -31,7 +31,7 @@ pub fn summary(action: &Action, finding: &Finding) -> String {
     words
 }
 
-/// `Expect a wait ratio of 4% (now 70%) and a stall of 3.0ms (now 68ms). …`
+/// `Expect a stall of 3.0ms (now 68ms) and a wait ratio of 4% (now 70%). …`
 pub fn expectation(action: &Action, finding: &Finding) -> Option<String> {
     let (expected, row) = (action.expected?, &finding.row);
     let mut words = format!(

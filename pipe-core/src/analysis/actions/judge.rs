@@ -44,7 +44,7 @@ impl<'a> Judge<'a> {
     /// does, the first that does nearly as well as any.
     pub fn offer<'d>(&mut self, kind: Kind, drafts: impl IntoIterator<Item = Draft<'d>>) {
         let mut allowed = Vec::new();
-        for tried in drafts.into_iter().map(try_out) {
+        for tried in drafts.into_iter().map(forecast) {
             let puts_batch_first =
                 !self.services_harmed_by(&tried).is_empty() && kind != Kind::Cpus;
             if self.is_allowed(&tried) && !puts_batch_first {
@@ -71,7 +71,7 @@ impl<'a> Judge<'a> {
         for group in groups.into_iter().filter(|_| has_more) {
             let mut simpler = tried.draft.clone();
             simpler.restore_priority(group);
-            let simpler = try_out(simpler);
+            let simpler = forecast(simpler);
             let after = simpler.after[TARGET];
             let is_as_good = after.wait_ratio < full.wait_ratio + WORSE
                 && after.stall_p99 <= full.stall_p99.mul_f64(1.3).max(self.budget);
@@ -85,14 +85,14 @@ impl<'a> Judge<'a> {
     /// Offers a raised limit. A limit on a load that always has work may be there to protect a
     /// service, and is then raised only together with a lower priority.
     pub fn offer_as_standard(&mut self, kind: Kind, draft: Draft) {
-        let plain = try_out(draft);
+        let plain = forecast(draft);
         let services = self.services_harmed_by(&plain);
         // A service that is harmed already may be told to make the target idle, which takes no weight.
         let is_harmed = |&load: &LoadIndex| rank(self.model, load, self.budget) > 0.0;
         let must_be_idle = services.iter().any(is_harmed);
         let shielded = behind(&plain.draft, &services).into_iter();
         let shielded = shielded.filter(|(kind, _)| *kind == Kind::Idle || !must_be_idle);
-        let mut shielded = shielded.map(|(kind, draft)| (kind, try_out(draft)));
+        let mut shielded = shielded.map(|(kind, draft)| (kind, forecast(draft)));
         let shielded = shielded.find(|(_, tried)| {
             self.services_harmed_by(tried).is_empty()
                 && self.is_allowed(tried)
@@ -116,8 +116,8 @@ impl<'a> Judge<'a> {
             let cost: f64 = costs
                 .map(|it| (it.expected_wait_ratio - it.wait_ratio).max(0.0))
                 .sum();
-            let is_enough = self.does_the_job(after);
-            let score = self.gain(after) / 2.0 - cost / 4.0 - intrusion(action);
+            let is_enough = self.does_most_of_the_job(after);
+            let score = self.gain(after) / 4.0 - cost / 4.0 - intrusion(action);
             let is_ready = action.has_writes() && self.helps(after);
             (
                 !is_ready,
@@ -219,6 +219,12 @@ impl<'a> Judge<'a> {
                 >= (after.throttled_period_ratio * 2.0).max(0.5)
     }
 
+    fn does_most_of_the_job(&self, after: Forecast) -> bool {
+        let before = self.before[TARGET];
+        after.wait_ratio <= (before.wait_ratio * 0.45).max(before.wait_ratio - 0.2).max(NOTICEABLE)
+            && after.stall_p99 <= (before.stall_p99 / 2).max(self.budget)
+    }
+
     /// It aims past what [`Self::helps`] asks, so as to get there even if the forecast is off.
     fn does_the_job(&self, after: Forecast) -> bool {
         let before = self.before[TARGET];
@@ -230,7 +236,7 @@ impl<'a> Judge<'a> {
     }
 }
 
-fn try_out(mut draft: Draft) -> Tried {
+fn forecast(mut draft: Draft) -> Tried {
     draft.make_room_for_limits();
     let after = draft.model.forecast(&draft.scene);
     Tried { draft, after }
@@ -243,6 +249,7 @@ fn intrusion(action: &Action) -> f64 {
         Change::Limit { from: None, .. } => 0.15,
         Change::Idle | Change::Burst(_) | Change::Threads { .. } => 0.1,
         Change::Move => 0.2,
+        Change::Weight { .. } => 0.06,
         _ => 0.02,
     });
     of_edits.sum()

@@ -1,6 +1,7 @@
 //! Changes to the quotas over the target: a higher limit, a burst, or a cap on who spends them.
 
 use crate::analysis::draft::{Draft, round_up};
+use crate::model::identity::Qos;
 use crate::model::scheduling::Cpus;
 use crate::scheduler::{Demand, GroupIndex, LoadIndex, Scene, TARGET, simulate};
 
@@ -36,8 +37,16 @@ pub fn raised(mut draft: Draft) -> Draft {
         if draft.model.hides_demand(TARGET) {
             enough = next_to_try(present, enough, threads);
         }
-        if enough > present {
-            draft.set_limit(group, round_up(enough));
+        let mut most = f64::from(draft.model.node.node.cpus);
+        if draft.class_of(group) == Some(Qos::Guaranteed) {
+            // Its request follows, and must fit the node. Only whole cores can be exclusive.
+            most *= 0.9;
+            if present.fract() == 0.0 {
+                (enough, most) = (enough.ceil(), most.floor());
+            }
+        }
+        if enough.min(most) > present {
+            draft.set_limit(group, round_up(enough).min(most));
         }
     }
     draft
@@ -119,7 +128,9 @@ pub fn capped<'a>(run: &Draft<'a>, load: LoadIndex, cores: f64) -> Option<Draft<
         .all(|it| run.limit(it) > Some(cores));
     // On cgroup v1, a child that we do not know of may have a higher limit.
     let is_safe = !history.has_children || run.model.node.node.cgroup_version != 1;
-    let is_taken = quota.as_millis() >= 1 && Some(quota) > history.settings.burst;
+    // A limit that reaches the request would change that, or the pod's class.
+    let is_above_request = run.scene.groups[group].request < Some(cores);
+    let is_taken = is_above_request && quota.as_millis() >= 1 && Some(quota) > history.settings.burst;
     let mut draft = run.clone();
     draft.set_limit(group, cores.max(0.01));
     (cores >= 0.01 && is_lower && is_safe && is_taken && !run.scene.contains(group, TARGET))

@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::priority::{rank, rivals};
 use crate::analysis::diagnosis::{FREE, idle_elsewhere};
 use crate::analysis::draft::Draft;
-use crate::model::action::{Action, Change, Kind};
+use crate::model::action::{Action, Change, Kind, is_kubelets};
 use crate::model::excerpt::{is_within, lineage};
 use crate::model::scheduling::Cpus;
-use crate::scheduler::{Demand, TARGET};
+use crate::scheduler::{Demand, LoadIndex, TARGET};
 
 /// As many threads as can run at once. Where work arrives by itself, fewer threads would only move
 /// the queue into the program, so this is for threads that always have work.
@@ -38,7 +38,11 @@ pub fn onto_other_cpus<'a>(run: &Draft<'a>) -> Vec<Draft<'a>> {
     };
     let cpuset = threads.cpuset.as_ref().filter(|it| it.cpus == allowed);
     let mut others = idle_elsewhere(row, node);
-    others.retain(|(cpu, _)| cpuset.is_none_or(|it| it.parent_cpus.contains(cpu)));
+    others.retain(|(cpu, _)| match (cpuset, &threads.cpuset) {
+        // The CPUs that the kubelet keeps from a pod are other pods' own.
+        (Some(it), _) => it.parent_cpus.contains(cpu) && !is_kubelets(&it.path),
+        (None, wider) => wider.as_ref().is_none_or(|it| it.cpus.contains(cpu)),
+    });
     others.truncate((run.model.rows[TARGET].threads as usize).max(allowed.len()));
     if others.is_empty() || !row.container.is_one_load() {
         return Vec::new();
@@ -102,12 +106,22 @@ pub fn apart<'a>(run: &Draft<'a>, budget: Duration) -> Vec<Draft<'a>> {
         return Vec::new();
     };
     let stays = rank(run.model, rival, budget) > rank(run.model, TARGET, budget)
-        || !run.container(rival).is_one_load();
+        || !can_move(run, rival);
     let goes = if stays { TARGET } else { rival };
     let mut draft = run.clone();
     draft.scene.loads[rival].demand = Demand::NONE;
     draft.note(goes, None, Change::Move);
-    Vec::from_iter(run.container(goes).is_one_load().then_some(draft))
+    Vec::from_iter(can_move(run, goes).then_some(draft))
+}
+
+/// A DaemonSet's pod belongs to its node, and so do the services of a Kubernetes node.
+fn can_move(run: &Draft, load: LoadIndex) -> bool {
+    let container = run.container(load);
+    let workload = container.pod_name().and_then(|name| name.workload.as_ref());
+    let has_pods = || run.model.node.rows.iter().any(|it| it.container.pod().is_some());
+    container.is_one_load()
+        && workload.is_none_or(|it| it.kind != "daemonset")
+        && (container.pod().is_some() || !has_pods())
 }
 
 /// Interrupts follow their device or their flow, which the model knows nothing of.
@@ -117,7 +131,7 @@ pub fn away_from_interrupts(run: &Draft) -> Vec<Action> {
     let elsewhere = onto_other_cpus(run).into_iter().take(1);
     let drafts = elsewhere
         .map(|it| (Kind::Cpus, it))
-        .chain([(Kind::Move, moved)]);
+        .chain(can_move(run, TARGET).then_some((Kind::Move, moved)));
     let action = |(kind, draft): (Kind, Draft)| Action {
         kind,
         edits: draft.edits(),
@@ -125,8 +139,5 @@ pub fn away_from_interrupts(run: &Draft) -> Vec<Action> {
         is_guess: false,
         costs: Vec::new(),
     };
-    drafts
-        .filter(|_| run.container(TARGET).is_one_load())
-        .map(action)
-        .collect()
+    drafts.map(action).collect()
 }
