@@ -66,4 +66,7 @@ pub struct Layout {
     pub kn_id: u16,
     pub tg_css_children: u16,
     pub tg_parent: u16,
+    pub task_exec_start: u16,
+    pub rq_core_enabled: u16,
+    pub unused: [u16; 2],
 }

@@ -65,6 +65,8 @@ pub enum Loss {
 pub struct TaskIterRequest {
     /// 0 to set baselines; otherwise, list the waits still going on at this time.
     pub now: Word<u64>,
+    /// The iterator's answer: not 0 if core scheduling is in use.
+    pub core_enabled: Word<u32>,
 }
 
 /// A css id is the CPU controller's own small number for a cgroup, which it gives to another once

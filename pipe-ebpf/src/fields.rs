@@ -116,6 +116,11 @@ impl<A: Access> Task for TaskStruct<A> {
     }
 
     #[inline(always)]
+    fn charged_until(self) -> u64 {
+        field!(self.task_exec_start)
+    }
+
+    #[inline(always)]
     fn is_dead(self) -> bool {
         let state: u32 = field!(self.task_state);
         state == Self::DEAD
@@ -210,6 +215,12 @@ impl<A: Access> Queue for CfsRq<A> {
 pub struct Rq<A>(usize, PhantomData<A>);
 
 impl<A: Access> Rq<A> {
+    /// Whether some thread of the node asks for core scheduling.
+    #[inline(always)]
+    pub fn core_enabled(self) -> u32 {
+        optional_field!(self.rq_core_enabled)
+    }
+
     #[inline(always)]
     pub fn at(address: usize) -> Self {
         Self(address, PhantomData)

@@ -7,7 +7,7 @@ use aya_ebpf::helpers::generated::bpf_seq_write;
 use aya_ebpf::macros::{btf_tracepoint, fentry, kprobe};
 use aya_ebpf::programs::{BtfTracePointContext, FEntryContext, ProbeContext};
 use pipe_common::kernel::hooks::{migrate, switch, task_iter, throttle};
-use pipe_common::kernel::scheduler::Group;
+use pipe_common::kernel::scheduler::{Group, Queue, Task};
 use pipe_common::kernel::verifier::opaque;
 
 use crate::fields::{Direct, Probed, Rq, TaskGroup, TaskStruct};
@@ -100,6 +100,8 @@ extern "C" fn pipe_task_iter(context: &TaskIterContext) -> i32 {
         return 0;
     };
     let (task, now) = (TaskStruct::<Direct>::at(context.task), request.now.get());
+    let run_queue = task.queue().run_queue();
+    request.core_enabled.set(run_queue.core_enabled());
     if now == 0 {
         task_iter::set_baselines(&Kernel, task);
     } else if let Some(wait) = task_iter::unfinished_wait(&Kernel, task, now) {

@@ -1,9 +1,10 @@
 //! What most tests here do: profile some loads from start to rest, and compare.
 
+use std::collections::BTreeMap;
 use std::thread::sleep;
 use std::time::Duration;
 
-use pipe_tests::{Cgroup, Load, Profile, Report, Row, Schedstat, assert_within};
+use pipe_tests::{Cgroup, Load, Profile, Report, Row, Schedstat, assert_within, wait_until};
 
 pub const RUN: Duration = Duration::from_secs(3);
 
@@ -21,31 +22,49 @@ pub fn profile(loads: &[&Load]) -> Report {
     profile_during(loads, || sleep(RUN))
 }
 
-/// Starts the loads after attaching, and parks them before the end, so that no wait lies across
-/// either edge of the run.
+/// Profiles parked loads while `action` runs. In each of their cgroups, the causes must add up to
+/// the waiting that the kernel counted.
 pub fn profile_during(loads: &[&Load], action: impl FnOnce()) -> Report {
+    let before: Vec<_> = loads.iter().map(|load| load.schedstat()).collect();
+    let report = profile_unchecked(loads, action);
+    let mut kernel = BTreeMap::<_, Duration>::new();
+    for (load, before) in loads.iter().zip(before) {
+        *kernel.entry(load.cgroup().path()).or_default() += (load.schedstat() - before).wait;
+    }
+    for (path, kernel) in kernel {
+        assert_causes_add_up(&path, report.find(&path), kernel);
+    }
+    report
+}
+
+/// For where `schedstat` itself is wrong. Starts the loads after attaching, and parks them before
+/// the end, so that no wait lies across either edge of the run.
+pub fn profile_unchecked(loads: &[&Load], action: impl FnOnce()) -> Report {
     let profile = Profile::start(&[]);
     loads.iter().for_each(|load| load.start());
     action();
     Load::park_all(loads.iter().copied());
     let report = profile.finish();
-    report.rows().for_each(assert_adds_up);
+    report.rows().for_each(assert_culprits_add_up);
     report
 }
 
-#[track_caller]
-pub fn assert_adds_up(row: Row) {
-    let close = |a: f64, b: f64| (a - b).abs() <= b * 0.001 + 1e-6;
-    let causes = ["throttled", "self", "neighbor", "wakeup"].map(|name| cause(row, name));
+/// Within 1%, or a millisecond for a cgroup that hardly waited. One that never ran has no row.
+fn assert_causes_add_up(path: &str, row: Option<Row>, kernel: Duration) {
+    let causes = ["throttled", "self", "neighbor", "wakeup"];
+    let causes = causes.map(|name| row.map_or(0.0, |row| cause(row, name)));
+    let (sum, kernel) = (causes.iter().sum::<f64>(), kernel.as_secs_f64());
     assert!(
-        close(causes.iter().sum(), row.number("wait.seconds")),
-        "{row:#?}"
+        (sum - kernel).abs() <= (kernel * 0.01).max(0.001),
+        "the causes of {path} are {causes:?}, but its threads waited {kernel} s"
     );
-    let blamed = row
-        .culprits()
-        .map(|culprit| culprit.number("seconds"))
-        .sum();
-    assert!(close(blamed, cause(row, "neighbor")), "{row:#?}");
+}
+
+#[track_caller]
+pub fn assert_culprits_add_up(row: Row) {
+    let blamed: f64 = row.culprits().map(|it| it.number("seconds")).sum();
+    let waited = cause(row, "neighbor");
+    assert!((blamed - waited).abs() <= waited * 0.001 + 1e-6, "{row:#?}");
 }
 
 pub fn cause(row: Row, name: &str) -> f64 {
@@ -84,17 +103,15 @@ pub fn assert_throttled_as(what: &str, row: Row, kernel: Duration) {
     );
 }
 
-/// A thread reports its counters just before it exits, and may wait once more after that. So they
-/// are a floor.
+/// Profiles a short-lived load for [`RUN`], and on a slow machine until a hundred have ended.
 #[track_caller]
-pub fn assert_counts_short_lived(row: Row, load: &Load) {
-    assert!(load.ended_threads() > 80);
-    let (measured, reported) = (schedstat(row), load.schedstat());
-    println!("measured: exited threads: {measured:?} against at least {reported:?}");
-    assert!(
-        measured.wait >= reported.wait.mul_f64(0.99) && measured.count * 100 >= reported.count * 99
-    );
-    assert!(measured.wait <= reported.wait.mul_f64(1.5));
+pub fn assert_counts_short_lived(what: &str, load: &Load) {
+    let report = profile_during(&[load], || {
+        sleep(RUN);
+        wait_until("a hundred threads to end", || load.ended_threads() >= 100);
+    });
+    let row = report.row(load.cgroup());
+    schedstat(row).assert_agrees(what, load.schedstat());
     assert!(row.number("wait.max_seconds") < RUN.as_secs_f64());
 }
 

@@ -6,7 +6,8 @@ use std::time::Instant;
 use pipe_tests::{Load, Profile, assert_within, wait_until};
 
 use crate::scene::{
-    RUN, assert_adds_up, assert_counts_short_lived, ms, profile, profile_during, schedstat, stage,
+    RUN, assert_counts_short_lived, assert_culprits_add_up, ms, profile, profile_unchecked,
+    schedstat, stage,
 };
 
 #[test]
@@ -28,9 +29,7 @@ fn threads_that_have_exited_still_count() {
     let stage = stage();
     let cgroup = stage.child("short-lived");
     let load = Load::short_lived(ms(1)).threads(6).parked_in(&cgroup);
-    let report = profile(&[&load]);
-
-    assert_counts_short_lived(report.row(&cgroup), &load);
+    assert_counts_short_lived("exited threads", &load);
 }
 
 /// From 6.12, a thread that has had more than its share stays on the queue when it falls asleep.
@@ -41,7 +40,7 @@ fn a_sleeper_that_is_migrated_has_not_waited() {
     let cgroup = stage.child("shared");
     let hogs = [0, 1].map(|cpu| Load::spin(1).on_cpus(&[cpu]).parked_in(&cgroup));
     let sleepers = Load::duty_cycle(ms(6), nap).threads(8).parked_in(&cgroup);
-    let report = profile_during(&[&hogs[0], &hogs[1], &sleepers], || {
+    let report = profile_unchecked(&[&hogs[0], &hogs[1], &sleepers], || {
         let start = Instant::now();
         for turn in (0..).take_while(|_| start.elapsed() < RUN) {
             sleepers.pin(&[turn % 2]);
@@ -81,7 +80,7 @@ fn a_thread_that_is_still_starving_at_the_end_is_reported() {
     let row = report.row(&victim);
     let duration = report.json["duration_seconds"].as_f64().unwrap();
     assert_within(0.05, "starving", row.number("wait.seconds"), duration);
-    assert_adds_up(row);
+    assert_culprits_add_up(row);
     assert_eq!(row.text("verdict"), "neighbor");
     assert_eq!(row.culprits().next().unwrap().text("cgroup"), bully.path());
 }
@@ -121,8 +120,7 @@ fn any_number_of_starving_threads_is_reported() {
         .on_cpus(&[0])
         .started_in(&stage.child("bully").with_weight(10_000));
 
-    // The kernel changes function hooks only once each of these threads has run: in hours.
-    let profile = Profile::start(&["--hooks=tracepoint"]);
+    let profile = Profile::start(&[]);
     sleep(RUN);
     let report = profile.finish();
     drop(hog);

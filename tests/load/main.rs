@@ -10,16 +10,17 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
-use std::{hint, process, thread};
+use std::{hint, mem, process, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
 use cpu_time::ThreadTime;
 use humantime::Duration as Span;
-use rustix::process::{Signal, getpid, kill_process, set_parent_process_death_signal};
-use thread_priority::{
-    NormalThreadSchedulePolicy, RealtimeThreadSchedulePolicy, ThreadPriority, ThreadSchedulePolicy,
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, getpid, kill_process, set_parent_process_death_signal,
+    waitid,
 };
+use thread_priority::{RealtimeThreadSchedulePolicy, ThreadPriority, ThreadSchedulePolicy};
 
 #[derive(Parser)]
 struct Arguments {
@@ -40,7 +41,7 @@ enum Mode {
     DutyCycle { busy: Span, asleep: Span },
     /// Nap over and over, and print the thread's schedstat after each wait
     Sleeper { nap: Span },
-    /// Keep starting threads that use WORK of CPU time and print their schedstat
+    /// Keep starting processes that use WORK of CPU time, and print their last schedstat
     ShortLived { work: Span },
     /// Work through bursts that arrive at random, whether or not earlier ones are done
     Bursty { work: Span, gap: Span, seed: u64 },
@@ -72,13 +73,7 @@ fn main() -> Result<()> {
             let fifo = ThreadSchedulePolicy::Realtime(RealtimeThreadSchedulePolicy::Fifo);
             set_policy(fifo, ThreadPriority::Min)?;
         }
-        Mode::ShortLived { .. } => {
-            // Or the joiner would preempt an exiting thread, whose report then lacks that wait.
-            let batch = ThreadSchedulePolicy::Normal(NormalThreadSchedulePolicy::Batch);
-            let nice_0 = 47.try_into().map_err(anyhow::Error::msg)?;
-            set_policy(batch, ThreadPriority::Crossplatform(nice_0))?;
-            workers = 1;
-        }
+        Mode::ShortLived { .. } => workers = 1,
         _ => {}
     }
     set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -116,23 +111,13 @@ fn run(mode: &Mode, threads: usize, started: Instant) -> Result<()> {
                 let counters = read(&schedstat)?;
                 let waits = counters.split_once(' ').unwrap_or_default().1;
                 if waits != reported {
-                    report("woke", &counters)?;
+                    report("woke", rustix::thread::gettid(), &counters)?;
                     waits.clone_into(&mut reported);
                 }
                 thread::sleep(*nap);
             }
         }
-        Mode::ShortLived { work } => loop {
-            let live = move || {
-                let schedstat = File::open("/proc/thread-self/schedstat")?;
-                burn(*work);
-                report("exit", &read(&schedstat)?)
-            };
-            let batch: Vec<_> = (0..threads).map(|_| thread::spawn(live)).collect();
-            for thread in batch {
-                thread.join().expect("a thread panicked")?;
-            }
-        },
+        Mode::ShortLived { work } => short_lived(*work, threads),
         Mode::Bursty { work, gap, seed } => {
             let mut random = fastrand::Rng::with_seed(seed);
             let mut arrival = started;
@@ -168,6 +153,37 @@ fn run(mode: &Mode, threads: usize, started: Instant) -> Result<()> {
     }
 }
 
+/// A thread goes on waiting for a CPU while it exits, after it could last read its own counters.
+/// Only a zombie shows them all, and only a process leaves one, so each thread here is a process.
+fn short_lived(work: Duration, at_once: usize) -> Result<()> {
+    let mut zombies = Vec::new();
+    loop {
+        let batch = (0..at_once).map(|_| fork_to_burn(work));
+        let batch = batch.collect::<Result<Vec<_>>>()?;
+        for &child in &batch {
+            let keep_it = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            waitid(WaitId::Pid(child), keep_it)?;
+        }
+        // A new zombie may still be runnable. Those of the batch before have long left their CPUs.
+        for zombie in mem::replace(&mut zombies, batch) {
+            let schedstat = File::open(format!("/proc/{}/schedstat", zombie.as_raw_nonzero()))?;
+            report("exit", zombie, &read(&schedstat)?)?;
+            waitid(WaitId::Pid(zombie), WaitIdOptions::EXITED)?;
+        }
+    }
+}
+
+#[expect(unsafe_code)]
+fn fork_to_burn(work: Duration) -> Result<Pid> {
+    // SAFETY: in this mode the process has one thread, so the child inherits no lock that is held.
+    let child = unsafe { libc::fork() };
+    ensure!(child >= 0, "cannot fork: {}", io::Error::last_os_error());
+    Ok(Pid::from_raw(child).unwrap_or_else(|| {
+        burn(work);
+        process::exit(0)
+    }))
+}
+
 fn burn(cpu: Duration) {
     let start = ThreadTime::now();
     while start.elapsed() < cpu {}
@@ -180,9 +196,8 @@ fn read(schedstat: &File) -> Result<String> {
 }
 
 /// Writes past `Stdout`'s lock, on which a thread could sleep.
-fn report(event: &str, counters: &str) -> Result<()> {
-    let id = rustix::thread::gettid().as_raw_nonzero();
-    let line = format!("{event} {id} {counters}");
+fn report(event: &str, thread: Pid, counters: &str) -> Result<()> {
+    let line = format!("{event} {} {counters}", thread.as_raw_nonzero());
     rustix::io::write(io::stdout(), line.as_bytes())?;
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Tests that take minutes. `cargo xtask full` runs them.
 
+mod accuracy;
 mod churn;
 mod install;
 mod soak;

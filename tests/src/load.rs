@@ -29,7 +29,7 @@ pub struct Load {
     child: Child,
     reports: File,
     before_start: Schedstat,
-    _cgroup: Cgroup,
+    cgroup: Cgroup,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -97,7 +97,7 @@ impl Plan {
             child: spawn(&mut command),
             reports,
             before_start: Schedstat::default(),
-            _cgroup: cgroup.clone(),
+            cgroup: cgroup.clone(),
         };
         load.wait_until_parked();
         if !self.cpus.is_empty() {
@@ -128,7 +128,8 @@ impl Load {
         Plan::new("sleeper", &[nap])
     }
 
-    /// An endless stream of threads that each use `work` of CPU time, [`Plan::threads`] at once.
+    /// An endless stream of one-thread processes that each use `work` of CPU time,
+    /// [`Plan::threads`] at once.
     pub fn short_lived(work: Duration) -> Plan {
         Plan::new("short-lived", &[work])
     }
@@ -179,6 +180,11 @@ impl Load {
 
     pub fn pid(&self) -> u32 {
         self.child.id()
+    }
+
+    /// The cgroup that it started in.
+    pub fn cgroup(&self) -> &Cgroup {
+        &self.cgroup
     }
 
     pub fn start(&self) {
@@ -234,18 +240,13 @@ impl Load {
         threads_of(self.pid())
     }
 
-    /// Summed over its threads, since it entered its cgroup. Short-lived threads count up to their
-    /// last report, just before they exit. Exact only while it is parked.
+    /// Summed over its threads, those that have ended included, since it entered its cgroup. Exact
+    /// only while it is parked.
     pub fn schedstat(&self) -> Schedstat {
-        let live = self.threads();
+        let live = self.threads_and_children();
         let mut ended = self.reported("exit");
-        // Ids are reused, so only one of the latest reports can be a live thread's.
-        let latest = ended.split_off(ended.len().saturating_sub(live.len() * 2));
-        ended.extend(
-            latest
-                .iter()
-                .filter(|(id, _)| live.iter().all(|t| t.id != *id)),
-        );
+        // A zombie is reported and then reaped, so the latest may still be there.
+        ended.pop_if(|(id, _)| live.iter().any(|thread| thread.id == *id));
         let ended = ended.iter().map(|&(_, schedstat)| schedstat);
         ended
             .chain(live.iter().map(|t| t.schedstat))
@@ -269,6 +270,14 @@ impl Load {
         self.reported("exit").len()
     }
 
+    fn threads_and_children(&self) -> Vec<Thread> {
+        let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.pid()));
+        let children = children.expect("cannot list the load's children");
+        let children = children.split_whitespace().flat_map(str::parse);
+        let children = children.flat_map(|pid| try_threads_of(pid).unwrap_or_default());
+        self.threads().into_iter().chain(children).collect()
+    }
+
     fn reported(&self, event: &str) -> Vec<(u32, Schedstat)> {
         let parse = |line: &str| {
             let (id, schedstat) = line.strip_prefix(event)?.trim_start().split_once(' ')?;
@@ -285,10 +294,10 @@ impl Load {
         // A thread shows as stopped just before it leaves its CPU, so look twice.
         let mut before = Vec::new();
         wait_until("the load to park", || {
-            let now = self.threads();
+            let now = self.threads_and_children();
             let ended = now.first().is_none_or(|main| main.state == 'Z');
             assert!(!ended, "pipe-load ended; its error is above");
-            let parked = now == before && now.iter().all(|thread| thread.state == 'T');
+            let parked = now == before && now.iter().all(|thread| "TZ".contains(thread.state));
             before = now;
             parked
         });
@@ -302,6 +311,10 @@ impl Drop for Load {
 }
 
 pub(crate) fn threads_of(pid: u32) -> Vec<Thread> {
+    try_threads_of(pid).unwrap_or_else(|error| panic!("cannot list the threads of {pid}: {error}"))
+}
+
+fn try_threads_of(pid: u32) -> procfs::ProcResult<Vec<Thread>> {
     let describe = |task: procfs::process::Task| {
         let stat = task.stat().ok()?;
         let schedstat = fs::read_to_string(format!("/proc/{pid}/task/{}/schedstat", task.tid));
@@ -313,7 +326,6 @@ pub(crate) fn threads_of(pid: u32) -> Vec<Thread> {
             schedstat: Schedstat::parse(&schedstat.ok()?)?,
         })
     };
-    let tasks = procfs::process::Process::new(pid.cast_signed()).and_then(|p| p.tasks());
-    let tasks = tasks.unwrap_or_else(|error| panic!("cannot list the threads of {pid}: {error}"));
-    tasks.flatten().filter_map(describe).collect()
+    let tasks = procfs::process::Process::new(pid.cast_signed())?.tasks()?;
+    Ok(tasks.flatten().filter_map(describe).collect())
 }

@@ -73,6 +73,7 @@ impl Scrape {
     #[track_caller]
     pub fn assert_totals_kept(&self) {
         let lost = self.lost_totals();
+        println!("measured: lost from the totals: {lost}");
         assert!(lost <= 3.0, "{lost} events were lost from the totals");
     }
 

@@ -17,6 +17,8 @@ pub trait Task: Copy {
     fn last_ran_at(self) -> u64;
     /// How many times it has got a CPU (`sched_info.pcount`).
     fn runs(self) -> u64;
+    /// Up to when the kernel has counted its CPU time, on the [task clock](RunQueue::task_clock).
+    fn charged_until(self) -> u64;
     fn is_dead(self) -> bool;
     fn is_running(self) -> bool;
     fn is_queued(self) -> bool;

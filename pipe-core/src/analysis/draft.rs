@@ -169,7 +169,11 @@ impl<'a> Draft<'a> {
             }));
         }
         let is_lowered = |edit: &mut Edit| match edit.change {
-            Change::Limit { from, quota, period } => from > Some(quota.div_duration_f64(period)),
+            Change::Limit {
+                from,
+                quota,
+                period,
+            } => from > Some(quota.div_duration_f64(period)),
             _ => false,
         };
         let lowered: Vec<_> = edits.extract_if(.., is_lowered).collect();

@@ -4,9 +4,7 @@ use std::fs;
 
 use pipe_tests::{Load, Schedstat};
 
-use crate::scene::{
-    assert_counts_short_lived, ms, profile, profile_during, schedstat, shuffle, stage,
-};
+use crate::scene::{assert_counts_short_lived, ms, profile_during, schedstat, shuffle, stage};
 
 #[test]
 fn never_mix_up_two_threads() {
@@ -25,6 +23,5 @@ fn never_mix_up_two_threads() {
     fs::write("/proc/sys/kernel/pid_max", "340").unwrap();
     let reusing = stage.child("reusing");
     let load = Load::short_lived(ms(2)).threads(6).parked_in(&reusing);
-    let report = profile(&[&load]);
-    assert_counts_short_lived(report.row(&reusing), &load);
+    assert_counts_short_lived("reused ids", &load);
 }

@@ -56,10 +56,6 @@ pub async fn examine(settings: &Settings) -> Checkup {
     if let (Some(()), Some(()), Some(types)) = (privileged, unlocked, &types) {
         checkup.try_hooks(settings, types).await;
     }
-    for caveat in kernel::caveats() {
-        let (detail, remedy) = split(&caveat);
-        checkup.add("scheduler", Status::Limited, detail, remedy);
-    }
 
     let namespace = fs::metadata("/proc/self/ns/pid").map(|link| link.ino());
     checkup.prefer(
@@ -131,6 +127,13 @@ impl Checkup {
             }
         }
         self.hooks.get_or_insert(HookMode::Tracepoint);
+
+        match kernel::find_caveats(programs) {
+            Ok(caveats) => caveats.iter().map(split).for_each(|(detail, remedy)| {
+                self.add("scheduler", Status::Limited, detail, remedy);
+            }),
+            Err(error) => self.add("scheduler", Status::Missing, error.to_string(), None),
+        }
         Some(())
     }
 

@@ -111,5 +111,8 @@ fn layout(kernel: &Btf) -> Result<Layout, Error> {
         kn_id: required(&["kernfs_node.id"], U64)?,
         tg_css_children: required(&["task_group.css.children.next"], POINTER)?,
         tg_parent: required(&["task_group.parent"], POINTER)?,
+        task_exec_start: required(&["task_struct.se.exec_start"], U64)?,
+        rq_core_enabled: optional(&["rq.core_enabled"], U32),
+        unused: [0; 2],
     })
 }

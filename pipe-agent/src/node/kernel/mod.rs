@@ -31,5 +31,5 @@ pub use self::privileges::{check_capabilities, check_lockdown};
 pub use self::probe::Probe;
 pub use self::programs::Programs;
 pub use self::registry::{Admission, Registry};
-pub use self::scheduler::{Caveat, caveats, check_preemption};
+pub use self::scheduler::{Caveat, check_preemption, find_caveats};
 pub use self::sizes::Sizes;

@@ -28,7 +28,7 @@ use super::indexes::CgroupIndexes;
 use super::interrupted::{CpuTime, Interrupted, Running};
 use super::programs::Programs;
 use super::registry::Registry;
-use super::scheduler::check_preemption;
+use super::scheduler::{Caveat, caveats, check_preemption};
 use super::shared::Shared;
 use super::sizes::Sizes;
 use super::slices::Slices;
@@ -125,6 +125,10 @@ impl Probe {
     /// Whether the maps have room for this CPU.
     pub fn measures(&self, cpu: u16) -> bool {
         self.cpus.has(cpu)
+    }
+
+    pub fn caveats(&self) -> Vec<Caveat> {
+        caveats(&self.task_iter_request[0])
     }
 
     /// Makes room in the ring buffer between readings.

@@ -1,7 +1,11 @@
 //! Ways of scheduling under which Pipe's figures mean something else, or it must not run at all.
 
+use pipe_common::state::TaskIterRequest;
+
 use super::btf::Types;
 use super::error::Error;
+use super::programs::Programs;
+use super::shared::Shared;
 
 /// The hooks send events while they hold a run-queue lock, and sleeping there would hang the node.
 pub fn check_preemption(types: &Types) -> Result<(), Error> {
@@ -19,11 +23,25 @@ pub enum Caveat {
          and advice assume the kernel's own scheduler and may be wrong; unload it to get those"
     )]
     SchedExt,
+    #[error(
+        "core scheduling is in use, so a wait for the other half of a core counts as `wakeup` and \
+         its culprit is not named; look for it among the containers on the sibling CPU"
+    )]
+    CoreScheduling,
 }
 
-/// Those that apply now.
-pub fn caveats() -> Vec<Caveat> {
-    Vec::from_iter(is_sched_ext_loaded().then_some(Caveat::SchedExt))
+/// Core scheduling is as the task iterator last saw it.
+pub(super) fn caveats(seen: &TaskIterRequest) -> Vec<Caveat> {
+    let sched_ext = is_sched_ext_loaded().then_some(Caveat::SchedExt);
+    let core = (seen.core_enabled.get() != 0).then_some(Caveat::CoreScheduling);
+    sched_ext.into_iter().chain(core).collect()
+}
+
+/// For programs that were loaded only to try them.
+pub fn find_caveats(mut programs: Programs) -> Result<Vec<Caveat>, Error> {
+    let request = Shared::new(programs.take_map("TASK_ITER_REQUEST"), 1)?;
+    programs.iterate_tasks()?;
+    Ok(caveats(&request[0]))
 }
 
 /// A kernel without sched_ext has no such file.

@@ -113,7 +113,7 @@ impl Live {
         // Parsing BTF takes several times the memory that the agent needs afterwards.
         mimalloc::collect(true);
         probe.hooks.attach().await?;
-        if probe.hooks.is_pending() {
+        if probe.hooks.is_held_up() {
             tracing::warn!(
                 "measuring from the tracepoints until the function hooks are attached, for which \
                  the kernel waits until every starving thread has run"
@@ -219,7 +219,7 @@ impl Live {
     }
 
     fn follow_scheduler(&mut self) {
-        let known = std::mem::replace(&mut self.caveats, kernel::caveats());
+        let known = std::mem::replace(&mut self.caveats, self.probe.caveats());
         let new = self.caveats.iter().filter(|it| !known.contains(it));
         new.for_each(|caveat| tracing::warn!("{caveat}"));
     }

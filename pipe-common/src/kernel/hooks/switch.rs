@@ -47,7 +47,10 @@ fn leave(cpu: Cpu<impl Maps>, task: impl Task) -> Option<u64> {
         identify_holder(cpu, task, run_queue)?;
     }
     let now = run_queue.clock();
-    cpu_time::end_run(cpu, now, run_queue.task_clock());
+    // The kernel stops charging a thread when it leaves its queue. The search for the next thread
+    // can then take microseconds, which are nobody's.
+    cpu_time::end_run(cpu, now, task.charged_until().max(cpu.task_clock.get()));
+    cpu.task_clock.set(run_queue.task_clock());
 
     if episodes::is_in_episode(queue, now) {
         cold_path();

@@ -62,6 +62,7 @@ impl Task for SimulatedTask {
         run_delay -> u64 = self.run_delay;
         last_ran_at -> u64 = self.last_ran_at;
         runs -> u64 = self.runs;
+        charged_until -> u64 = self.queue.task_clock();
         is_dead -> bool = self.state == State::Dead;
         is_running -> bool = self.state == State::Running;
         is_queued -> bool = !matches!(self.state, State::Asleep | State::Dead);

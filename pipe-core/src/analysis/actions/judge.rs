@@ -221,7 +221,10 @@ impl<'a> Judge<'a> {
 
     fn does_most_of_the_job(&self, after: Forecast) -> bool {
         let before = self.before[TARGET];
-        after.wait_ratio <= (before.wait_ratio * 0.45).max(before.wait_ratio - 0.2).max(NOTICEABLE)
+        after.wait_ratio
+            <= (before.wait_ratio * 0.45)
+                .max(before.wait_ratio - 0.2)
+                .max(NOTICEABLE)
             && after.stall_p99 <= (before.stall_p99 / 2).max(self.budget)
     }
 

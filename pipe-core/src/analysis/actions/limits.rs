@@ -130,7 +130,8 @@ pub fn capped<'a>(run: &Draft<'a>, load: LoadIndex, cores: f64) -> Option<Draft<
     let is_safe = !history.has_children || run.model.node.node.cgroup_version != 1;
     // A limit that reaches the request would change that, or the pod's class.
     let is_above_request = run.scene.groups[group].request < Some(cores);
-    let is_taken = is_above_request && quota.as_millis() >= 1 && Some(quota) > history.settings.burst;
+    let is_taken =
+        is_above_request && quota.as_millis() >= 1 && Some(quota) > history.settings.burst;
     let mut draft = run.clone();
     draft.set_limit(group, cores.max(0.01));
     (cores >= 0.01 && is_lower && is_safe && is_taken && !run.scene.contains(group, TARGET))

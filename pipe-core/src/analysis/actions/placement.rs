@@ -105,8 +105,8 @@ pub fn apart<'a>(run: &Draft<'a>, budget: Duration) -> Vec<Draft<'a>> {
     let Some(&rival) = rivals(run).first() else {
         return Vec::new();
     };
-    let stays = rank(run.model, rival, budget) > rank(run.model, TARGET, budget)
-        || !can_move(run, rival);
+    let stays =
+        rank(run.model, rival, budget) > rank(run.model, TARGET, budget) || !can_move(run, rival);
     let goes = if stays { TARGET } else { rival };
     let mut draft = run.clone();
     draft.scene.loads[rival].demand = Demand::NONE;
@@ -118,7 +118,13 @@ pub fn apart<'a>(run: &Draft<'a>, budget: Duration) -> Vec<Draft<'a>> {
 fn can_move(run: &Draft, load: LoadIndex) -> bool {
     let container = run.container(load);
     let workload = container.pod_name().and_then(|name| name.workload.as_ref());
-    let has_pods = || run.model.node.rows.iter().any(|it| it.container.pod().is_some());
+    let has_pods = || {
+        run.model
+            .node
+            .rows
+            .iter()
+            .any(|it| it.container.pod().is_some())
+    };
     container.is_one_load()
         && workload.is_none_or(|it| it.kind != "daemonset")
         && (container.pod().is_some() || !has_pods())

@@ -133,12 +133,21 @@ fn a_guaranteed_pod_keeps_whole_cores_and_is_offered_no_other_pods_cpus() {
         cpus: [0, 1].into(),
         parent_cpus: (0..4).collect(),
     };
-    let threads = Threads { cpuset: Some(cpuset), ..spinning(4, &[0, 1]) };
-    let sample = (second().describing(1, app).quota(&path, 1.0, 10).idle_cpu(3))
-        .threads(1, threads)
-        .with(ran(1, 1000).frozen(50, 2, 4).often_behind(1, 250, ms(4)));
+    let threads = Threads {
+        cpuset: Some(cpuset),
+        ..spinning(4, &[0, 1])
+    };
+    let sample = (second()
+        .describing(1, app)
+        .quota(&path, 1.0, 10)
+        .idle_cpu(3))
+    .threads(1, threads)
+    .with(ran(1, 1000).frozen(50, 2, 4).often_behind(1, 250, ms(4)));
     let finding = judge(sample.lasting(6));
     let set = first_command(&finding).unwrap();
-    assert!(set.ends_with("--limits=cpu=3000m --requests=cpu=3000m"), "{set}");
+    assert!(
+        set.ends_with("--limits=cpu=3000m --requests=cpu=3000m"),
+        "{set}"
+    );
     assert!(!kinds(&finding).contains(&Kind::Cpus));
 }

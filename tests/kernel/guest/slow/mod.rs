@@ -1,4 +1,5 @@
 //! Guest tests that CI's slice has no time for.
 
 mod sched_ext;
+mod smt;
 mod starving;

@@ -77,10 +77,8 @@ impl FunctionHooks {
         self.begin();
         let mut deadline = Instant::now() + PATIENCE;
         while self.is_pending() && Instant::now() < deadline {
-            // Whoever names a mode waits for it however slow the machine is, unless the kernel
-            // keeps the holder asleep.
-            if self.asked.is_some() && self.holder.as_ref().is_some_and(HolderProcess::is_runnable)
-            {
+            // Whoever names a mode waits for it, however slow the machine is.
+            if self.asked.is_some() && !self.is_held_up() {
                 deadline = Instant::now() + PATIENCE;
             }
             tokio::time::sleep(POLL_INTERVAL).await;
@@ -97,6 +95,12 @@ impl FunctionHooks {
     /// Whether the kernel has neither granted nor refused the hooks yet.
     pub fn is_pending(&self) -> bool {
         self.holder.is_some() && self.mode == HookMode::Tracepoint
+    }
+
+    /// Whether they are pending because the kernel keeps the holder asleep, and not only because
+    /// the machine is slow.
+    pub fn is_held_up(&self) -> bool {
+        self.is_pending() && !self.holder.as_ref().is_some_and(HolderProcess::is_runnable)
     }
 
     /// Takes in what the holder has said. It fails if a mode that was asked for by name is refused.
