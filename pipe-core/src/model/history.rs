@@ -208,6 +208,13 @@ impl<T: Merge> Series<T> {
         (self.first..).zip(&self.cells)
     }
 
+    pub fn map<U>(&self, convert: impl Fn(&T) -> U) -> Series<U> {
+        Series {
+            first: self.first,
+            cells: self.cells.iter().map(convert).collect(),
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.cells.is_empty()
     }

@@ -69,7 +69,7 @@ impl<'a> Digest<'a> {
 
     /// Prints the report and then the notes, where they are seen. Without a single sample it fails
     /// with `if_empty`.
-    pub fn print(self, if_empty: &str) -> anyhow::Result<()> {
+    pub fn print(mut self, if_empty: &str) -> anyhow::Result<()> {
         let printed = match self.has_samples {
             true => self.print_report(),
             false => Err(anyhow::anyhow!("{if_empty}")),
@@ -78,13 +78,16 @@ impl<'a> Digest<'a> {
         printed
     }
 
-    fn print_report(&self) -> anyhow::Result<()> {
-        let mut nodes: Vec<_> = (self.nodes.values())
-            .map(|(window, timeline)| (window.snapshot(), (timeline, window.culprits())))
+    fn print_report(&mut self) -> anyhow::Result<()> {
+        // A window is large, and only the JSON has any use for it after its snapshot.
+        let is_json = self.view.output == Format::Json;
+        let mut nodes: Vec<_> = (std::mem::take(&mut self.nodes).into_values())
+            .map(|(window, timeline)| (window.snapshot(), (timeline, is_json.then_some(window))))
             .collect();
         nodes.sort_by(|a, b| a.0.node.name.cmp(&b.0.node.name));
-        let (snapshots, (timelines, culprits)): (Vec<_>, (Vec<_>, Vec<_>)) =
+        let (snapshots, (timelines, windows)): (Vec<_>, (Vec<_>, Vec<_>)) =
             nodes.into_iter().unzip();
+        let culprits = Vec::from_iter(windows.iter().flatten().map(Window::culprits));
         let culprits_of = |finding: &Finding| {
             let mut culprits = culprits[finding.node](finding.row.id);
             culprits.truncate(self.view.max_culprits.unwrap_or(usize::MAX));
@@ -100,7 +103,7 @@ impl<'a> Digest<'a> {
             Format::Json => json::write(&report, &culprits_of, out),
             Format::Html => html::write(
                 &report,
-                &timelines,
+                &Vec::from_iter(&timelines),
                 self.selection.title(),
                 &self.notes,
                 out,

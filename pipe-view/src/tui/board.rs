@@ -9,7 +9,7 @@ use pipe_core::analysis::report::report;
 use pipe_core::engine::{Past, Recent, Timeline};
 use pipe_core::model::filter::Filter;
 use pipe_core::model::focus::Selection;
-use pipe_core::model::history::Track;
+use pipe_core::model::history::{Heat, Series, WorstWait};
 use pipe_core::model::report::{Finding, Report};
 use pipe_core::model::snapshot::Snapshot;
 use pipe_core::recording::{Message, NodeIndex};
@@ -22,6 +22,15 @@ const SILENCE: Duration = Duration::from_secs(10);
 pub struct RowKey {
     pub node: String,
     pub label: String,
+}
+
+/// What is drawn of a row's past. It is a third of the row's track, and a pause copies it for every row.
+#[derive(Clone, Default)]
+pub struct History {
+    /// Where its node's axis ends.
+    pub now: Duration,
+    pub waits: Series<Heat>,
+    pub worst_waits: Vec<WorstWait>,
 }
 
 struct Feed {
@@ -44,7 +53,7 @@ pub struct Board {
     advised: RefCell<Option<(RowKey, Finding)>>,
     changed: bool,
     /// While paused, each row's history as it was then.
-    frozen: Option<HashMap<RowKey, (Duration, Track)>>,
+    frozen: Option<HashMap<RowKey, History>>,
 }
 
 impl Board {
@@ -138,12 +147,16 @@ impl Board {
         }
     }
 
-    /// Where its node's axis ends, and its track.
-    pub fn history(&self, finding: &Finding) -> (Duration, Track) {
+    pub fn history(&self, finding: &Finding) -> History {
         if let Some(frozen) = &self.frozen {
             return frozen.get(&self.key(finding)).cloned().unwrap_or_default();
         }
         let timeline = &self.feeds[&self.reported[finding.node]].timeline;
-        (timeline.axis().span, timeline.track(&finding.row.container))
+        let track = timeline.track(&finding.row.container);
+        History {
+            now: timeline.axis().span,
+            waits: track.columns.map(|column| column.waits.clone()),
+            worst_waits: track.worst_waits,
+        }
     }
 }

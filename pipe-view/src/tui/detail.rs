@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use pipe_core::model::cause::{Cause, ratio};
-use pipe_core::model::history::{Heat, Track, WorstWait};
+use pipe_core::model::history::{Heat, Series, WorstWait};
 use pipe_core::model::snapshot::Row;
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
@@ -12,7 +12,7 @@ use ratatui::style::{Color, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Wrap};
 
-use super::board::{Board, RowKey};
+use super::board::{Board, History, RowKey};
 use super::style::Palette;
 use crate::advice;
 use crate::text::{duration, percent, printable, shorten};
@@ -30,7 +30,11 @@ pub fn draw(frame: &mut Frame, area: Rect, board: &Board, key: &RowKey, palette:
         let gone = Line::from_iter([name, "has not run or waited lately.".into()]);
         return frame.render_widget(gone, area);
     };
-    let (now, track) = board.history(finding);
+    let History {
+        now,
+        waits: heats,
+        worst_waits,
+    } = board.history(finding);
     let row = &finding.row;
 
     let listed = (area.height / 6).clamp(1, 8);
@@ -79,19 +83,24 @@ pub fn draw(frame: &mut Frame, area: Rect, board: &Board, key: &RowKey, palette:
     };
     section(
         "Waits by length, each second",
-        heatmap(&track, now, heat, palette),
+        heatmap(&heats, now, heat, palette),
         heat,
     );
     section("Culprits", culprits(row, palette), blame);
-    let worst = track.worst_waits.iter().map(|wait| worst_wait(wait, now));
+    let worst = worst_waits.iter().map(|wait| worst_wait(wait, now));
     section("Worst waits", worst.collect(), waits);
 }
 
-fn heatmap(track: &Track, now: Duration, area: Rect, palette: Palette) -> Vec<Line<'static>> {
+fn heatmap(
+    waits: &Series<Heat>,
+    now: Duration,
+    area: Rect,
+    palette: Palette,
+) -> Vec<Line<'static>> {
     let width = usize::from(area.width).saturating_sub(GUTTER);
     let end = now.as_secs_f64().round() as usize;
-    let second = |x: usize| track.columns.get((end + x).checked_sub(width)?);
-    let heats: Vec<_> = (0..width).map(|x| second(x).map(|c| &c.waits)).collect();
+    let second = |x: usize| waits.get((end + x).checked_sub(width)?);
+    let heats: Vec<_> = (0..width).map(second).collect();
 
     let used = |band: &usize| heats.iter().flatten().any(|heat| heat.0[*band] > 0);
     let (Some(lowest), Some(highest)) = ((0..Heat::BANDS).find(used), (0..Heat::BANDS).rfind(used))
