@@ -177,8 +177,28 @@ pub fn always_has_work(row: &Row, usage: &Usage, excerpt: &Excerpt) -> bool {
     };
     let threads = usual_threads(seconds(), |it| it.active).unwrap_or(1);
     let runnable = usage.runnable().div_duration_f64(usage.elapsed);
+    let runnable = runnable.max(runnable_while_it_lasted(row, excerpt).unwrap_or(0.0));
     let has_saturated = usual_threads(seconds(), |it| it.saturated) > Some(0);
     runnable >= BUSY * f64::from(threads.max(1)) || has_saturated && runnable >= BUSY
+}
+
+/// Its runnable threads from the first slice in which it ran to the last, since a job may fill only
+/// a part of the run. `None` if that was just a moment.
+fn runnable_while_it_lasted(row: &Row, excerpt: &Excerpt) -> Option<f64> {
+    let own = &excerpt.rows.get(&row.id)?.seconds;
+    let (first, last) = (own.first()?, own.last()?);
+    let lasted = |second: &&Second| (first.number..=last.number).contains(&second.number);
+    let seconds: Vec<_> = excerpt.seconds.iter().filter(lasted).collect();
+    let slices: usize = seconds.iter().map(|it| usize::from(it.slices)).sum();
+    let before = first.cpu_slices.iter().position(|&it| it > 0)?;
+    let up_to = last.cpu_slices.iter().rposition(|&it| it > 0)? + 1;
+    let after = usize::from(seconds.last()?.slices).saturating_sub(up_to);
+    // It had only a part of its first slice, and of its last.
+    let slices = slices
+        .checked_sub(before + after + 1)
+        .filter(|&it| it >= 2)?;
+    let runnable: Duration = own.iter().map(|it| it.cpu + it.waited.total()).sum();
+    Some(runnable.as_secs_f64() / (slices as f64 * Observed::SLICE))
 }
 
 /// The median, over the seconds in which threads were counted.

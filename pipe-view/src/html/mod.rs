@@ -60,23 +60,11 @@ pub fn write(
         of_totals
             .map(move |(loss, n)| format!("not counted in full on {name}: {n} {}", loss.reason()))
     });
-    let lacks_settings =
-        |it: &&Finding| it.verdict.is_harm() && !report.nodes[it.node].has_settings;
-    let without_settings = findings
-        .iter()
-        .any(lacks_settings)
-        .then(|| advice::WITHOUT_SETTINGS.replace('\n', " "));
     let lines = |note: String| note.lines().map(printable).collect::<Vec<_>>().join("\n");
     let page = Page {
         report,
         title: printable(&title),
-        notes: notes
-            .iter()
-            .cloned()
-            .chain(losses)
-            .chain(without_settings)
-            .map(lines)
-            .collect(),
+        notes: notes.iter().cloned().chain(losses).map(lines).collect(),
         rows: (findings.iter())
             .map(|finding| Row {
                 finding,
@@ -127,6 +115,10 @@ impl Page<'_> {
         parts
             .filter_map(|(class, text)| Some((class, printable(&text?))))
             .collect()
+    }
+
+    fn lacks_settings(&self) -> bool {
+        self.report.nodes.iter().any(|node| !node.has_settings)
     }
 
     fn cards(&self) -> &[Row<'_>] {

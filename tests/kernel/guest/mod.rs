@@ -4,5 +4,4 @@ mod hotplug;
 mod idle;
 mod lockdown;
 mod slow;
-mod starving;
 mod thread_ids;

@@ -285,7 +285,7 @@ fn a_trial_knows_the_quota_above_and_says_when_it_cannot_tell() {
     ));
     for (cell, start) in own
         .iter()
-        .zip(["100% 70ms", "up to 100% ", "0% 0", "100% 13ms"])
+        .zip(["100% 70ms", "up to 100% ", "0% 0", "100% 14ms"])
     {
         assert!(cell.starts_with(start), "{own:?}");
     }

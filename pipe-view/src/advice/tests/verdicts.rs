@@ -167,3 +167,12 @@ fn a_filter_chooses_rows_but_not_culprits() {
         assert_eq!(shown(None, None, Some(typed)), backup);
     }
 }
+
+#[test]
+fn a_job_that_fills_a_part_of_the_run_is_judged_by_that_part() {
+    let job = ran(1, 0).in_slices([0, 0, 20, 50, 50, 30, 0, 0, 0, 0]);
+    let sample = second()
+        .describing(1, host("/a"))
+        .with(job.often_behind(2, 37, ms(4)));
+    assert_eq!(judge(vec![sample, second()]).verdict.name(), "neighbor");
+}

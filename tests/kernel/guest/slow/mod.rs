@@ -3,3 +3,4 @@
 mod sched_ext;
 mod smt;
 mod starving;
+mod starving_start;

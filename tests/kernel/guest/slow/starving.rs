@@ -4,7 +4,7 @@ use std::thread::sleep;
 
 use pipe_tests::{Background, Finished, Load, Report, Signal, agent, assert_within, wait_until};
 
-use crate::guest::starving::{holders, mode, serve, starve, timed};
+use super::starving_start::{holders, mode, serve, starve, timed};
 use crate::scene::{RUN, stage};
 
 fn run(arguments: &[&str]) -> Finished {
