@@ -153,7 +153,7 @@ spec:
               memory: 256Mi
             requests:
               cpu: 10m
-              memory: 64Mi
+              memory: 96Mi
           securityContext:
             readOnlyRootFilesystem: true
             # Capabilities take effect only for root.
