@@ -117,8 +117,12 @@ fn a_look_back_names_the_culprit_of_a_spike_that_is_over(plane: &ControlPlane) -
     assert!(report.rows().all(|row| row["workload"] == "victim"));
     let victim = report.rows().next().expect("the victim has a row");
     assert_eq!(victim["verdict"], "neighbor", "{victim:?}");
-    let culprit = victim.culprits().next().expect("it has a culprit");
+    // Under emulation, the runtime and the agent can hold the CPU for longer than the spike lasted.
+    let is_workload = |it: &pipe_tests::Row| it["pod"].is_string() && it["namespace"] != "pipe";
+    let culprit = victim.culprits().find(is_workload);
+    let culprit = culprit.unwrap_or_else(|| panic!("no pod is blamed: {victim:?}"));
     assert!(culprit.text("pod").starts_with("noisy-"), "{victim:?}");
+    assert!(culprit.number("seconds") > 1.0, "{victim:?}");
 
     let replayed = kubectl_pipe(plane, "report spike.pipe -o json");
     assert_eq!((replayed.stdout, replayed.stderr), (run.stdout, run.stderr));
