@@ -122,7 +122,7 @@ spec:
             - --cgroup-root=/host/sys/fs/cgroup
             - --log-root=/host/var/log
             - --stream-port=19474
-            - --history=15m
+            - --history=1h
           env:
             - name: PIPE_NODE_NAME
               valueFrom:

@@ -22,7 +22,7 @@ agent:
   stream:
     enabled: true
     port: 19474
-    history: 15m
+    history: 1h
   # Host cgroups deeper than this count under their ancestor at this depth. Containers never do.
   cgroupDepth: null
   extraArgs: []

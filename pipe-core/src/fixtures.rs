@@ -10,6 +10,7 @@ use crate::model::node::{HookMode, Node};
 use crate::model::sample::{Activity, Loss, NodeCpu, SLICE, Sample};
 use crate::model::scheduling::{Group, Scheduling, Settings, Threads};
 use crate::model::snapshot::Snapshot;
+use crate::model::stall::DEFAULT_BUDGET;
 
 pub fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
@@ -109,6 +110,7 @@ pub fn second() -> Sample {
         losses: Vec::new(),
         interrupted: None,
         scheduling: None,
+        merged: None,
     }
 }
 
@@ -280,6 +282,7 @@ impl Activity {
 /// The samples follow one another from 2026-12-25T03:00:00Z.
 pub fn snapshot(samples: impl IntoIterator<Item = Sample>, what_if: &[f64]) -> Snapshot {
     let mut window = Window::new(node(), what_if);
+    window.find_incidents(DEFAULT_BUDGET);
     let mut now = SystemTime::UNIX_EPOCH + Duration::from_secs(1_798_167_600);
     for mut sample in samples {
         now += sample.duration;

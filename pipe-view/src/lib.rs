@@ -5,6 +5,7 @@
 
 mod advice;
 pub mod cli;
+mod contents;
 mod html;
 mod json;
 mod outlook;
@@ -13,3 +14,4 @@ mod table;
 mod tests;
 pub mod text;
 pub mod tui;
+mod words;

@@ -1,30 +1,40 @@
 //! Golden outputs of one small node. `INSTA_UPDATE=always` rewrites them.
 
-use pipe_core::analysis::report::report;
-use pipe_core::fixtures::{small_node, snapshot};
-use pipe_core::model::filter::Filter;
-use pipe_core::model::report::Report;
-
-use crate::cli::trial;
-use crate::{json, table};
 use pipe_core::analysis::actions::advise;
+use pipe_core::analysis::baseline::{Run, compare};
+use pipe_core::analysis::report::report;
 use pipe_core::analysis::what_if::try_out;
+use pipe_core::fixtures::{named, ran, second, small_node, snapshot};
+use pipe_core::model::focus::Selection;
 use pipe_core::model::stall::DEFAULT_BUDGET;
 
-fn printed(write: fn(&Report, &mut dyn std::io::Write) -> std::io::Result<()>) -> String {
-    let mut bytes = Vec::new();
+use crate::cli::trial;
+use crate::contents::Contents;
+use crate::{json, table};
+
+/// Its baseline is another pod of the same workload, which was not throttled.
+fn printed(write: fn(&Contents, &mut dyn std::io::Write) -> std::io::Result<()>) -> String {
+    let (mut bytes, selection) = (Vec::new(), Selection::default());
+    let judged = |nodes| Run::new(report(nodes, &selection.filter, DEFAULT_BUDGET), nodes);
+    let earlier = second().describing(1, named("cart-1", 1));
+    let earlier = [snapshot(
+        earlier.with(ran(1, 300).woken_in(1)).lasting(30),
+        &[],
+    )];
     let nodes = [snapshot(small_node(), &[0.2, 0.5])];
-    let mut report = report(&nodes, &Filter::default(), DEFAULT_BUDGET);
-    advise(&mut report, &nodes);
+    let mut run = judged(&nodes);
+    advise(&mut run.report, &nodes);
     let trials = ["0.2", "0.5", "0.4+burst=40ms"].map(|text| trial::parse(text).unwrap());
-    try_out(&mut report, &nodes, &trials);
-    write(&report, &mut bytes).unwrap();
+    try_out(&mut run.report, &nodes, &trials);
+    let comparison = Some(compare(&judged(&earlier), &run));
+    let contents = Contents::new(&run.report, &nodes, &selection, comparison);
+    write(&contents, &mut bytes).unwrap();
     String::from_utf8(bytes).unwrap()
 }
 
 #[test]
 fn golden_table() {
-    let text = printed(table::write);
+    let text = printed(|contents, out| table::write(contents, false, out));
     assert!(
         text.lines()
             .all(|line| line.chars().count() <= 100 || line.contains("kubectl"))
@@ -34,8 +44,8 @@ fn golden_table() {
 
 #[test]
 fn golden_json() {
-    let write = |report: &Report, out: &mut dyn std::io::Write| {
-        json::write(report, &|finding| finding.row.culprits.clone(), out)
+    let write = |contents: &Contents, out: &mut dyn std::io::Write| {
+        json::write(contents, &|finding| finding.row.culprits.clone(), out)
     };
     insta::assert_snapshot!(printed(write));
 }

@@ -1,7 +1,7 @@
 //! Figures and names as a person reads them.
 
 use std::io::{self, Write};
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use comfy_table::{CellAlignment, Table, presets};
 
@@ -37,6 +37,19 @@ pub fn duration(duration: Duration) -> String {
 /// For programs. It divides once, so that the digits printed are those of the nanoseconds.
 pub fn seconds(duration: Duration) -> f64 {
     duration.as_nanos() as f64 / 1e9
+}
+
+/// RFC 3339, to the nearest second. Given back to `--from` or `--to`, it picks the same samples.
+pub fn timestamp(time: SystemTime) -> String {
+    /// The end of the year 9999.
+    const LAST: Duration = Duration::from_secs(253_402_300_799);
+    let rounded = (time + Duration::from_millis(500)).clamp(UNIX_EPOCH, UNIX_EPOCH + LAST);
+    humantime::format_rfc3339_seconds(rounded).to_string()
+}
+
+/// Its time of day: `03:12:30`.
+pub fn clock(time: SystemTime) -> String {
+    timestamp(time)[11..19].to_owned()
 }
 
 /// A ratio from 0 to 1, in whole percent. What is not zero does not look like it.

@@ -18,6 +18,7 @@ tests:
             exp_annotations:
               summary: A container is frozen by its CPU limit.
               description: shop/cart-0 (app) loses 75% of its runnable time to its CPU limit.
+              command: kubectl pipe profile node/n1 -n shop --pod cart-0 --from 1969-12-31T23:56:00Z --to 1970-01-01T00:15:00Z
               runbook: docs/runbooks.md#pipecontainerfrozenbylimit
       - {alertname: PipeContainerStarvedByNeighbors, eval_time: 15m}
       - {alertname: PipeContainerFrozenByLimit, eval_time: 30m}
@@ -44,6 +45,7 @@ tests:
             exp_annotations:
               summary: A container is frozen by its CPU limit.
               description: shop/cart-0 loses 75% of its runnable time to its CPU limit.
+              command: kubectl pipe profile node/n1 -n shop --pod cart-0 --from 1969-12-31T23:56:00Z --to 1970-01-01T00:15:00Z
               runbook: docs/runbooks.md#pipecontainerfrozenbylimit
 
   - name: rare freezes make the p99 of a container that loses little of its time
@@ -70,6 +72,7 @@ tests:
             exp_annotations:
               summary: A container is frozen by its CPU limit.
               description: shop/cart-0 (app) loses 5% of its runnable time to its CPU limit.
+              command: kubectl pipe profile node/n1 -n shop --pod cart-0 --from 1969-12-31T23:56:00Z --to 1970-01-01T00:15:00Z
               runbook: docs/runbooks.md#pipecontainerfrozenbylimit
       - {alertname: PipeContainerStarvedByNeighbors, eval_time: 15m}
 
@@ -144,12 +147,14 @@ tests:
             exp_annotations:
               summary: A container is starved of CPU by its neighbors.
               description: shop/cart-0 (app) loses 50% of its runnable time to neighbors on n1.
+              command: kubectl pipe profile node/n1 -n shop --pod cart-0 --from 1969-12-31T23:56:00Z --to 1970-01-01T00:15:00Z
               culprit: batch/encode
               runbook: docs/runbooks.md#pipecontainerstarvedbyneighbors
           - exp_labels: {severity: warning, node: n1, namespace: shop, pod: db-0, container: app}
             exp_annotations:
               summary: A container is starved of CPU by its neighbors.
               description: shop/db-0 (app) loses 50% of its runnable time to neighbors on n1.
+              command: kubectl pipe profile node/n1 -n shop --pod db-0 --from 1969-12-31T23:56:00Z --to 1970-01-01T00:15:00Z
               culprit: /system.slice/backup.service
               runbook: docs/runbooks.md#pipecontainerstarvedbyneighbors
       - {alertname: PipeContainerFrozenByLimit, eval_time: 15m}

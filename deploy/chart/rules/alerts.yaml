@@ -39,6 +39,15 @@ groups:
           description: >-
             {{ $labels.namespace }}/{{ $labels.pod }}{{ with $labels.container }} ({{ . }}){{ end }} loses
             {{ $value | humanizePercentage }} of its runnable time to its CPU limit.
+          # From the start of the five minutes that first showed harm. By node, since the pod may be gone.
+          command: >-
+            kubectl pipe profile node/{{ $labels.node }} -n {{ $labels.namespace }} --pod {{ $labels.pod }}
+            --from {{ with printf
+            "floor((min(ALERTS_FOR_STATE{alertname='PipeContainerFrozenByLimit', node=%q, namespace=%q, pod=%q, container=%q}) or vector(time() - 600)) - 300)"
+            $labels.node $labels.namespace $labels.pod $labels.container | query }}
+            {{- . | first | value | humanizeTimestamp | reReplaceAll "(.+) (.+) .+ UTC" "${1}T${2}Z" }}{{ end }}
+            --to {{ with query "floor(vector(time()))" }}
+            {{- . | first | value | humanizeTimestamp | reReplaceAll "(.+) (.+) .+ UTC" "${1}T${2}Z" }}{{ end }}
           runbook: docs/runbooks.md#pipecontainerfrozenbylimit
 
       # The culprit is no label, because a change of label would start the 10 minutes again.
@@ -71,6 +80,14 @@ groups:
             {{- with .Labels.culprit_namespace }}{{ . }}/{{ end }}
             {{- .Labels.culprit_workload }}{{ .Labels.culprit_cgroup }}
             {{- end }}
+          command: >-
+            kubectl pipe profile node/{{ $labels.node }} -n {{ $labels.namespace }} --pod {{ $labels.pod }}
+            --from {{ with printf
+            "floor((min(ALERTS_FOR_STATE{alertname='PipeContainerStarvedByNeighbors', node=%q, namespace=%q, pod=%q, container=%q}) or vector(time() - 600)) - 300)"
+            $labels.node $labels.namespace $labels.pod $labels.container | query }}
+            {{- . | first | value | humanizeTimestamp | reReplaceAll "(.+) (.+) .+ UTC" "${1}T${2}Z" }}{{ end }}
+            --to {{ with query "floor(vector(time()))" }}
+            {{- . | first | value | humanizeTimestamp | reReplaceAll "(.+) (.+) .+ UTC" "${1}T${2}Z" }}{{ end }}
           runbook: docs/runbooks.md#pipecontainerstarvedbyneighbors
 
   - name: pipe.agent

@@ -15,7 +15,10 @@ pub fn advised_limit(row: &Row) -> AdvisedLimit {
     if row.episodes.count > 0 && row.throttled_period_ratio() >= 0.01 {
         // The quota may be gone by now, or sit on a nested cgroup.
         AdvisedLimit::Above(row.container.limit_cores().unwrap_or(row.usage.cores()))
-    } else if row.replay.periods < ENOUGH_PERIODS || row.container.is_other() {
+    } else if row.replay.periods < ENOUGH_PERIODS
+        || row.replay.is_partial
+        || row.container.is_other()
+    {
         AdvisedLimit::Unknown
     } else {
         AdvisedLimit::Cores(row.replay.sufficient_cores)
@@ -30,6 +33,11 @@ pub fn try_out(report: &mut Report, snapshots: &[Snapshot], trials: &[Trial]) {
     }
     for (at, finding) in report.findings.iter_mut().enumerate() {
         let (row, node) = (&finding.row, &snapshots[finding.node]);
+        // The seconds that a look-back leaves unmerged are its worst, and no fair sample of it.
+        if row.replay.is_partial {
+            finding.outlooks = vec![Outlook::Unknown; trials.len()];
+            continue;
+        }
         let is_modelled = at < MAX_MODELLED;
         let model = is_modelled
             .then(|| Model::of(row, node, Purpose::WhatIf))

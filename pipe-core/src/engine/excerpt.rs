@@ -1,6 +1,6 @@
 //! Keeps a bounded [`Excerpt`] of a window.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,6 +26,8 @@ pub struct ExcerptKeeper {
     excerpt: Arc<Excerpt>,
     samples: SampleNumber,
     blocks: BTreeMap<SampleNumber, Block>,
+    /// The rows that their present limit throttled in merged samples, of which no second is kept.
+    throttled_unseen: BTreeSet<ContainerId>,
 }
 
 #[derive(Default)]
@@ -62,11 +64,24 @@ impl ExcerptKeeper {
             follow_group(&mut excerpt.groups, group, number);
         }
 
+        for delta in deltas {
+            let row = excerpt.rows.entry(delta.id).or_default();
+            let limit = &directory.get(delta.id).limit;
+            let was_throttled = row.limit != *limit && self.throttled_unseen.remove(&delta.id);
+            let has_changed = follow_limit(row, limit, &second, was_throttled);
+            if sample.merged.is_some() && !has_changed && !delta.throttled_wall.is_zero() {
+                self.throttled_unseen.insert(delta.id);
+            }
+        }
+        // The model replays seconds slice by slice, and a merged sample has neither.
+        if sample.merged.is_some() {
+            return;
+        }
+
         let mut threads = threads_by_container(sample, directory);
         let block = self.blocks.entry(number / BLOCK).or_default();
         for delta in deltas {
             let row = excerpt.rows.entry(delta.id).or_default();
-            follow_limit(row, &directory.get(delta.id).limit, &second);
             let threads = threads.remove(&delta.id);
             let counted = threads.as_ref().filter(|it| it.active > 0);
             row.seconds.push(RowSecond {
@@ -114,9 +129,9 @@ impl ExcerptKeeper {
             self.blocks.remove(&dropped);
             let excerpt = Arc::make_mut(&mut self.excerpt);
             excerpt.seconds.retain(|it| it.number / BLOCK != dropped);
-            excerpt.rows.retain(|_, row| {
+            excerpt.rows.retain(|id, row| {
                 row.seconds.retain(|it| it.number / BLOCK != dropped);
-                !row.seconds.is_empty()
+                !row.seconds.is_empty() || self.throttled_unseen.contains(id)
             });
         }
     }
@@ -159,23 +174,30 @@ fn is_class_of_pods(path: &str) -> bool {
     is_kubelets(path) && (path.ends_with("burstable") || path.ends_with("besteffort"))
 }
 
-fn follow_limit(row: &mut RowExcerpt, limit: &Option<Limit>, now: &Second) {
+/// Returns whether a limit that the row had run under has changed.
+fn follow_limit(
+    row: &mut RowExcerpt,
+    limit: &Option<Limit>,
+    now: &Second,
+    was_throttled_unseen: bool,
+) -> bool {
     if row.limit == *limit {
-        return;
+        return false;
     }
     let former = std::mem::replace(&mut row.limit, limit.clone());
-    if row.seconds.is_empty() {
-        return;
+    if row.seconds.is_empty() && !was_throttled_unseen {
+        return false;
     }
     let earlier = row.limit_change.take();
     let since = earlier.as_ref().map_or(0, |change| change.since);
     let throttled = |it: &RowSecond| it.number >= since && !it.throttled_wall.is_zero();
-    let former = former.filter(|_| row.seconds.iter().any(throttled));
+    let former = former.filter(|_| was_throttled_unseen || row.seconds.iter().any(throttled));
     row.limit_change = Some(LimitChange {
         since: now.number + 1,
         seen_at: now.ended_at,
         throttled_by: former.or(earlier.and_then(|change| change.throttled_by)),
     });
+    true
 }
 
 fn threads_by_container(sample: &Sample, directory: &Directory) -> BTreeMap<ContainerId, Threads> {

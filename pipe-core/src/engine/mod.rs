@@ -2,13 +2,16 @@
 //!
 //! [`Window`] sums a stretch of time for a report. [`Counters`] runs for months, for Prometheus.
 //! [`Recent`] slides, for `top`, and [`Timeline`] keeps figures over time, for charts.
+//! [`Clip`] stands before them where only a range of the samples is wanted.
 
 mod churn;
+mod clip;
 mod counters;
 mod culprits;
 mod directory;
 mod excerpt;
 mod fold;
+mod incidents;
 mod quota;
 mod ranking;
 mod recent;
@@ -18,6 +21,7 @@ mod tally;
 mod timeline;
 mod window;
 
+pub use clip::{Bounds, Clip, LEEWAY};
 pub use counters::Counters;
 pub use recent::Recent;
 pub use timeline::{Past, Timeline};

@@ -3,6 +3,8 @@
 //! Slices are as long as the default period but not in phase with it. Demand that is not itself
 //! locked to a 100 ms clock fills both alike, so the share that is throttled is the same.
 
+use std::time::Duration;
+
 use crate::model::sample::SLICE;
 use crate::model::snapshot::{Prediction, Replay};
 
@@ -31,6 +33,7 @@ pub struct QuotaReplay {
     asked: Vec<(f64, Backlog, Periods)>,
     /// One for each rung of [`LADDER`] that was ever exceeded.
     ladder: Vec<Backlog>,
+    is_partial: bool,
 }
 
 impl QuotaReplay {
@@ -40,6 +43,7 @@ impl QuotaReplay {
             unlimited: Periods::default(),
             asked: limits_in_cores.iter().map(asked).collect(),
             ladder: Vec::new(),
+            is_partial: false,
         }
     }
 
@@ -63,9 +67,16 @@ impl QuotaReplay {
         }
     }
 
+    /// It ran in a merged sample, and is taken to have done so in every period.
+    pub fn skip(&mut self, elapsed: Duration) {
+        self.unlimited.count += elapsed.div_duration_f64(SLICE) as u64;
+        self.is_partial = true;
+    }
+
     /// Adds the periods of another run of the same container.
     pub fn merge(&mut self, other: &Self) {
         self.unlimited.count += other.unlimited.count;
+        self.is_partial |= other.is_partial;
         for (ours, theirs) in self.asked.iter_mut().zip(&other.asked) {
             ours.1.merge(&theirs.1);
             ours.2.count += theirs.2.count;
@@ -89,6 +100,7 @@ impl QuotaReplay {
             periods,
             sufficient_cores: LADDER[rung.min(LADDER.len() - 1)] as f64 / MICROS_PER_CORE,
             predictions: self.asked.iter().map(predict).collect(),
+            is_partial: self.is_partial,
         }
     }
 }

@@ -88,7 +88,35 @@ pub struct Arrivals {
     delayed: [Delays; 4],
 }
 
+/// The arrivals that each cause delayed for longer than a budget.
+#[derive(Clone, Copy, Default)]
+pub struct Late {
+    pub by_cause: ByCause,
+    /// All arrivals, delayed or not.
+    pub of: Duration,
+}
+
+impl Late {
+    pub fn since(mut self, earlier: Self) -> Self {
+        for cause in Cause::ALL {
+            self.by_cause[cause] = self.by_cause[cause].saturating_sub(earlier.by_cause[cause]);
+        }
+        self.of -= earlier.of;
+        self
+    }
+}
+
 impl Arrivals {
+    pub fn late(&self, budget: Duration) -> Late {
+        let mut by_cause = ByCause::default();
+        for (cause, delays) in Cause::ALL.into_iter().zip(&self.delayed) {
+            let seconds = delays.longer_than(budget.as_secs_f64());
+            by_cause[cause] = Duration::try_from_secs_f64(seconds).unwrap_or_default();
+        }
+        let of = self.all;
+        Late { by_cause, of }
+    }
+
     pub fn add(&mut self, delta: &Delta, elapsed: Duration) {
         self.all += meet(delta, elapsed, &mut self.delayed);
     }

@@ -6,24 +6,32 @@ use std::time::{Duration, SystemTime};
 use rustc_hash::FxHashMap;
 
 use super::culprits::Culprits;
-use super::directory::Renamed;
+use super::directory::{OTHER, Renamed};
 use super::fold::Delta;
+use super::incidents::{IncidentFinder, Moment};
 use super::quota::QuotaReplay;
-use super::stall::Arrivals;
+use super::stall::{Arrivals, Late};
 use crate::model::cause::{Cause, ratio};
 use crate::model::container::{Container, ContainerId};
 use crate::model::counts::Counts;
 use crate::model::histogram::{Bucket, Histogram};
-use crate::model::snapshot::{Culprit, Distribution, Row, Stretch, Usage};
+use crate::model::incident::Incidents;
+use crate::model::snapshot::{Distribution, Row, Stretch, Usage};
+use crate::model::spread::Spread;
+
+/// A spike is judged over this long, so that a long calm window does not average it away.
+pub const STRETCH: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Tally {
     pub culprits: Culprits,
     pub interrupted: Duration,
+    pub incidents: IncidentFinder,
     usage: Usage,
     /// Without those of the stretch that is going on.
     arrivals: Arrivals,
     stretch_arrivals: Arrivals,
+    stretch_late: Late,
     stretch: Usage,
     stretch_culprits: FxHashMap<ContainerId, Duration>,
     worst_stretch: Option<Stretch>,
@@ -33,6 +41,8 @@ pub struct Tally {
     throttled: Duration,
     throttled_wall: Duration,
     replay: QuotaReplay,
+    waited_spread: Spread,
+    throttled_spread: Spread,
 }
 
 impl Tally {
@@ -40,9 +50,11 @@ impl Tally {
         Self {
             culprits: Culprits::default(),
             interrupted: Duration::ZERO,
+            incidents: IncidentFinder::default(),
             usage: Usage::default(),
             arrivals: Arrivals::default(),
             stretch_arrivals: Arrivals::default(),
+            stretch_late: Late::default(),
             stretch: Usage::default(),
             stretch_culprits: FxHashMap::default(),
             worst_stretch: None,
@@ -52,11 +64,25 @@ impl Tally {
             throttled: Duration::ZERO,
             throttled_wall: Duration::ZERO,
             replay: QuotaReplay::new(what_if),
+            waited_spread: Spread::default(),
+            throttled_spread: Spread::default(),
         }
     }
 
-    pub fn add(&mut self, delta: &Delta, elapsed: Duration) {
+    /// With a stall budget, it also looks for incidents.
+    pub fn add(&mut self, delta: &Delta, moment: Moment, budget: Option<Duration>) {
+        let elapsed = moment.during.length();
         self.stretch_arrivals.add(delta, elapsed);
+        if let Some(budget) = budget {
+            let late = self.stretch_arrivals.late(budget);
+            let earlier = std::mem::replace(&mut self.stretch_late, late);
+            self.incidents.add(delta, moment, late.since(earlier));
+        }
+        if moment.is_merged {
+            self.replay.skip(elapsed);
+        }
+        self.waited_spread.add(delta.waited.total(), elapsed);
+        self.throttled_spread.add(delta.throttled_wall, elapsed);
         for usage in [&mut self.usage, &mut self.stretch] {
             usage.cpu += delta.cpu;
             usage.waited += delta.waited;
@@ -69,6 +95,10 @@ impl Tally {
         }
         self.culprits.extend(delta.culprits.iter().copied());
         blame(&mut self.stretch_culprits, delta.culprits.iter().copied());
+        if moment.is_merged {
+            // It may be many small culprits together.
+            self.stretch_culprits.remove(&OTHER);
+        }
     }
 
     /// A sample passed in which the container existed, busy or not.
@@ -104,6 +134,11 @@ impl Tally {
         self.interrupted += other.interrupted;
         self.arrivals.merge(&other.arrivals);
         self.stretch_arrivals.merge(&other.stretch_arrivals);
+        self.stretch_late.by_cause += other.stretch_late.by_cause;
+        self.stretch_late.of += other.stretch_late.of;
+        self.incidents.merge(other.incidents);
+        self.waited_spread.merge(other.waited_spread);
+        self.throttled_spread.merge(other.throttled_spread);
         self.waits.merge(&other.waits);
         self.episodes.merge(&other.episodes);
         self.throttled += other.throttled;
@@ -124,6 +159,7 @@ impl Tally {
         if let Some((id, _)) = top.filter(|(id, _)| *id == renamed.from) {
             *id = renamed.to;
         }
+        self.incidents.rename_culprit(renamed);
         let own = self.culprits.remove(own_id).unwrap_or_default();
         self.usage.waited[Cause::Neighbor] -= own;
         self.usage.waited[Cause::Own] += own;
@@ -135,11 +171,11 @@ impl Tally {
             || self.waits.counts.total() + self.episodes.counts.total() > 0
     }
 
+    /// Without its culprits and incidents, which need names.
     pub fn into_row(
         mut self,
         id: ContainerId,
         container: Arc<Container>,
-        culprits: Vec<Culprit>,
         caused: Duration,
         ended_at: SystemTime,
     ) -> Row {
@@ -156,15 +192,19 @@ impl Tally {
             episodes: self.episodes.distribution(),
             throttled: self.throttled,
             throttled_wall: self.throttled_wall.min(self.usage.elapsed),
-            culprits,
+            culprits: Vec::new(),
             caused,
             replay: self.replay.result(),
+            incidents: Incidents::default(),
+            waited_spread: self.waited_spread,
+            throttled_spread: self.throttled_spread,
         }
     }
 
     fn close_stretch(&mut self, ended_at: SystemTime) {
         let usage = std::mem::take(&mut self.stretch);
         let arrivals = std::mem::take(&mut self.stretch_arrivals);
+        self.stretch_late = Late::default();
         let top_culprit = (self.stretch_culprits.drain()).max_by_key(|&(id, held)| (held, id));
         self.arrivals.merge(&arrivals);
         if self.would_be_worst(&usage) {
@@ -178,8 +218,9 @@ impl Tally {
     }
 
     fn would_be_worst(&self, stretch: &Usage) -> bool {
-        let worst = self.worst_stretch.map(|worst| worst.usage.waited.total());
-        stretch.waited.total() > worst.unwrap_or_default()
+        // A merged sample is one stretch however long it is, and must not win by its length.
+        let harm = |it: &Usage| ratio(it.waited.total(), it.elapsed.max(STRETCH));
+        harm(stretch) > self.worst_stretch.map_or(0.0, |worst| harm(&worst.usage))
     }
 
     fn longest_delay(&self) -> Duration {

@@ -5,18 +5,17 @@ use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxHashMap;
 
-use super::directory::Directory;
+use super::directory::{Directory, OTHER};
 use super::excerpt::ExcerptKeeper;
 use super::fold::{Delta, all_slices, fold};
-use super::tally::Tally;
+use super::incidents::Moment;
+use super::tally::{STRETCH, Tally};
 use crate::model::container::ContainerId;
 use crate::model::identity::CgroupId;
 use crate::model::node::Node;
-use crate::model::sample::{Activity, LongWait, Loss, Sample};
+use crate::model::range::Interval;
+use crate::model::sample::{Activity, LongWait, Loss, Merged, Sample};
 use crate::model::snapshot::{Culprit, Row, Snapshot};
-
-/// A spike is judged over this long, so that a long calm window does not average it away.
-const STRETCH: Duration = Duration::from_secs(10);
 
 /// How many pairs of victim and culprit are kept, which is all that 1,024 containers can have, and
 /// how many culprits a victim keeps at least.
@@ -43,6 +42,11 @@ pub struct Window {
     excerpt: ExcerptKeeper,
     /// False until a sample tells of interrupts, as those of an older agent do not.
     knows_interrupts: bool,
+    /// Set where incidents are looked for.
+    stall_budget: Option<Duration>,
+    merged: Vec<Interval>,
+    /// Whether `other` also stands for culprits that merged samples had no room for.
+    has_unlisted: bool,
 }
 
 impl Window {
@@ -63,6 +67,9 @@ impl Window {
             unfinished: Vec::new(),
             excerpt: ExcerptKeeper::default(),
             knows_interrupts: false,
+            stall_budget: None,
+            merged: Vec::new(),
+            has_unlisted: false,
         }
     }
 
@@ -71,8 +78,21 @@ impl Window {
         self.keeps_every_culprit = true;
     }
 
+    pub fn find_incidents(&mut self, stall_budget: Duration) {
+        self.stall_budget = Some(stall_budget);
+    }
+
+    /// For a window that ends before its recording does. The waits that it leaves unfinished count
+    /// where they end, and so must not count here too.
+    pub fn drop_unfinished(&mut self) {
+        self.unfinished.clear();
+    }
+
     pub fn add(&mut self, sample: &Sample) {
         self.follow_names(sample);
+        if let Some(merged) = &sample.merged {
+            self.begin_merged(sample.interval(), merged);
+        }
         self.started_at = (self.started_at).or(sample.ended_at.checked_sub(sample.duration));
         self.ended_at = sample.ended_at;
         self.duration += sample.duration;
@@ -85,10 +105,8 @@ impl Window {
         let deltas = fold(&sample.activity, &self.directory);
         for delta in &deltas {
             let new = || Tally::new(&self.what_if);
-            self.tallies
-                .entry(delta.id)
-                .or_insert_with(new)
-                .add(delta, sample.duration);
+            let tally = self.tallies.entry(delta.id).or_insert_with(new);
+            tally.add(delta, moment(sample, delta), self.stall_budget);
         }
         self.excerpt.add(sample, &deltas, &self.directory);
         self.knows_interrupts |= sample.interrupted.is_some();
@@ -98,6 +116,9 @@ impl Window {
             }
         }
         add_caused(&mut self.caused, &deltas);
+        for &(cgroup, held) in sample.merged.iter().flat_map(|it| &it.unlisted) {
+            self.move_caused_from_other(self.directory.container_of(cgroup), held);
+        }
         self.trim_culprits(&deltas);
         for &(cgroup, _) in &sample.described {
             let id = self.directory.container_of(cgroup);
@@ -105,22 +126,46 @@ impl Window {
             self.tallies.entry(id).or_insert_with(new);
         }
 
-        self.stretch += sample.duration;
-        // Samples are a hair over or under a second long.
-        let stretch_ends = self.stretch + Duration::from_millis(500) >= STRETCH;
         for (&id, tally) in &mut self.tallies {
             if self.directory.is_live(id) {
                 let at = deltas.binary_search_by_key(&id, |delta| delta.id);
                 let used = at.map_or(&[][..], |at| &deltas[at].cpu_slices);
                 tally.pass(sample.duration, all_slices(used, sample.slices));
             }
-            if stretch_ends {
-                tally.end_stretch(sample.ended_at, self.stretch);
-            }
         }
-        if stretch_ends {
-            self.stretch = Duration::ZERO;
+        self.stretch += sample.duration;
+        // Samples are a hair over or under a second long.
+        if self.stretch + Duration::from_millis(500) >= STRETCH || sample.merged.is_some() {
+            self.end_stretch();
         }
+    }
+
+    fn end_stretch(&mut self) {
+        let length = std::mem::take(&mut self.stretch);
+        // One that a merged sample cuts short says nothing of what a container sustains.
+        let length = length.max(STRETCH - Duration::from_millis(500));
+        for tally in self.tallies.values_mut() {
+            tally.end_stretch(self.ended_at, length);
+        }
+    }
+
+    fn begin_merged(&mut self, during: Interval, merged: &Merged) {
+        // A spike just before it must not be averaged with it.
+        if !self.stretch.is_zero() {
+            self.end_stretch();
+        }
+        self.has_unlisted |= !merged.unlisted.is_empty();
+        match self.merged.last_mut().filter(|it| it.end == self.ended_at) {
+            Some(previous) => previous.end = during.end,
+            None => self.merged.push(during),
+        }
+    }
+
+    fn move_caused_from_other(&mut self, culprit: ContainerId, held: Duration) {
+        let other = self.caused.remove(&OTHER).unwrap_or_default();
+        self.caused
+            .extend((other > held).then(|| (OTHER, other - held)));
+        *self.caused.entry(culprit).or_default() += held;
     }
 
     /// The figures so far, with the waits that the latest sample left unfinished.
@@ -133,27 +178,31 @@ impl Window {
 
         // Tallies are large, so only one is copied at a time.
         let rows = ids.into_iter().filter_map(|id| {
-            let tally = self.tally_with(&unfinished, id);
+            let mut tally = self.tally_with(&unfinished, id);
             if !tally.was_active() && !caused.contains_key(&id) {
                 return None;
             }
-            let culprits = tally.culprits.ranked();
+            let culprits = self.ranked(&tally);
+            let name = |id| self.directory.get(id).clone();
+            let incidents = std::mem::take(&mut tally.incidents).finish(self.interval(), name);
             let container = self.directory.get(id).clone();
             let caused = caused.get(&id).copied().unwrap_or_default();
-            let row = tally.into_row(id, container, Vec::new(), caused, self.ended_at);
+            let row = tally.into_row(id, container, caused, self.ended_at);
             Some(Row {
                 culprits: self.listed(&culprits, &row),
                 interrupted: row.interrupted.filter(|_| self.knows_interrupts),
+                incidents,
                 ..row
             })
         });
         Snapshot {
             node: self.node.clone(),
-            started_at: self.started_at.unwrap_or(self.ended_at),
+            started_at: self.interval().start,
             duration: self.duration,
             losses: self.losses.clone(),
             rows: rows.collect(),
             excerpt: self.excerpt.excerpt(&unfinished),
+            merged: self.merged.clone(),
         }
     }
 
@@ -162,9 +211,23 @@ impl Window {
     pub fn culprits(&self) -> impl Fn(ContainerId) -> Vec<Culprit> {
         let unfinished = fold(&self.unfinished, &self.directory);
         move |id| {
-            let ranked = self.tally_with(&unfinished, id).culprits.ranked();
+            let ranked = self.ranked(&self.tally_with(&unfinished, id));
             ranked.iter().map(|it| self.named(it)).collect()
         }
+    }
+
+    fn interval(&self) -> Interval {
+        let (start, end) = (self.started_at.unwrap_or(self.ended_at), self.ended_at);
+        Interval { start, end }
+    }
+
+    /// Most to blame first. Many small culprits together must not pass for the main one.
+    fn ranked(&self, tally: &Tally) -> Vec<(ContainerId, Duration)> {
+        let mut ranked = tally.culprits.ranked();
+        if self.has_unlisted {
+            ranked.sort_by_key(|&(id, _)| id == OTHER);
+        }
+        ranked
     }
 
     /// A copy of a container's tally, as if its `unfinished` waits had ended.
@@ -172,7 +235,14 @@ impl Window {
         let tally = self.tallies.get(&id).cloned();
         let mut tally = tally.unwrap_or_else(|| Tally::new(&self.what_if));
         if let Ok(at) = unfinished.binary_search_by_key(&id, |delta| delta.id) {
-            tally.add(&unfinished[at], Duration::ZERO);
+            let (start, end) = (self.ended_at, self.ended_at);
+            let moment = Moment {
+                during: Interval { start, end },
+                is_merged: false,
+                interrupted: Duration::ZERO,
+                active_threads: 0,
+            };
+            tally.add(&unfinished[at], moment, self.stall_budget);
         }
         tally
     }
@@ -225,6 +295,21 @@ impl Window {
             container,
             held,
         }
+    }
+}
+
+fn moment(sample: &Sample, delta: &Delta) -> Moment {
+    let cgroups = || delta.cgroups.iter().map(|it| it.cgroup);
+    let threads = sample.scheduling.as_ref().map_or(&[][..], |it| &it.threads);
+    let active = |cgroup| {
+        let at = threads.binary_search_by_key(&cgroup, |it| it.0).ok()?;
+        Some(threads[at].1.active)
+    };
+    Moment {
+        during: sample.interval(),
+        is_merged: sample.merged.is_some(),
+        interrupted: cgroups().map(|it| sample.interrupted_of(it)).sum(),
+        active_threads: cgroups().filter_map(active).fold(0, u32::saturating_add),
     }
 }
 

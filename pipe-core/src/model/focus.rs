@@ -71,6 +71,12 @@ impl Selection {
         self.focus.as_ref().map(|focus| &*focus.title)
     }
 
+    /// The same, unless the focus is on whole nodes.
+    pub fn narrowing_title(&self) -> Option<&str> {
+        let focus = self.focus.as_ref().filter(|it| !it.any_of.is_empty());
+        focus.map(|focus| &*focus.title)
+    }
+
     pub fn matches(&self, container: &Container) -> bool {
         let subjects = self.focus.as_ref().map_or(&[][..], |focus| &focus.any_of);
         self.filter.matches(container)

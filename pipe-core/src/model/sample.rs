@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use super::histogram::Histogram;
 use super::identity::{CgroupId, Description};
+use super::range::Interval;
 use super::scheduling::Scheduling;
 
 /// The interval over which CPU use is measured to show bursts.
@@ -39,6 +40,30 @@ pub struct Sample {
     pub interrupted: Option<Vec<(CgroupId, Duration)>>,
     /// Where the source was asked for it.
     pub scheduling: Option<Box<Scheduling>>,
+    /// Set where a look-back summed several samples into this one. It then has no slices.
+    pub merged: Option<Box<Merged>>,
+}
+
+impl Sample {
+    pub fn interval(&self) -> Interval {
+        let end = self.ended_at;
+        let start = end.checked_sub(self.duration).unwrap_or(end);
+        Interval { start, end }
+    }
+
+    /// Zero also where the sample does not tell.
+    pub fn interrupted_of(&self, cgroup: CgroupId) -> Duration {
+        let all = self.interrupted.as_deref().unwrap_or_default();
+        let at = all.binary_search_by_key(&cgroup, |&(id, _)| id);
+        at.map_or(Duration::ZERO, |at| all[at].1)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Merged {
+    /// The waiting that each cgroup caused and that its victims list under `other`, for lack of
+    /// room. In rising order of id.
+    pub unlisted: Vec<(CgroupId, Duration)>,
 }
 
 /// What one cgroup did in one sample.

@@ -9,9 +9,12 @@ use super::container::{Container, ContainerId};
 use super::excerpt::{Excerpt, RowSecond, is_within, lineage};
 use super::histogram::Bucket;
 use super::identity::Owner;
+use super::incident::Incidents;
 use super::node::Node;
+use super::range::Interval;
 use super::sample::Loss;
 use super::scheduling::{Cpus, Threads};
+use super::spread::Spread;
 use super::stall::Stall;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,6 +26,8 @@ pub struct Snapshot {
     /// Every container that ran, waited or was waited for, in rising order of id.
     pub rows: Vec<Row>,
     pub excerpt: Arc<Excerpt>,
+    /// The stretches that only merged samples cover, oldest first.
+    pub merged: Vec<Interval>,
 }
 
 impl Snapshot {
@@ -100,6 +105,11 @@ pub struct Row {
     /// Waiting that it inflicted on others.
     pub caused: Duration,
     pub replay: Replay,
+    /// Empty unless the window looked for them.
+    pub incidents: Incidents,
+    /// How the time waited, and the wall time throttled, varied from second to second.
+    pub waited_spread: Spread,
+    pub throttled_spread: Spread,
 }
 
 impl Row {
@@ -172,6 +182,8 @@ pub struct Replay {
     pub sufficient_cores: f64,
     /// One for each limit that was asked about.
     pub predictions: Vec<Prediction>,
+    /// It ran in merged samples, which have no slices. Only `periods` covers those, as an estimate.
+    pub is_partial: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -24,19 +24,15 @@ pub struct Frames {
     pub checkpoint: Option<Bytes>,
     pub names: Option<Bytes>,
     pub scheduling: Option<Bytes>,
-    pub figures: Option<Bytes>,
+    pub figures: Bytes,
 }
 
 impl Frames {
     pub fn iter(&self) -> impl Iterator<Item = &Bytes> {
-        [
-            &self.checkpoint,
-            &self.names,
-            &self.scheduling,
-            &self.figures,
-        ]
-        .into_iter()
-        .flatten()
+        [&self.checkpoint, &self.names, &self.scheduling]
+            .into_iter()
+            .flatten()
+            .chain([&self.figures])
     }
 }
 
@@ -76,7 +72,7 @@ impl NodeEncoder {
             checkpoint: checkpoint.transpose()?,
             names: names.transpose()?,
             scheduling: scheduling.transpose()?,
-            figures: Some(self.pack(Kind::SAMPLE, sample::encode(sample))?),
+            figures: self.pack(Kind::SAMPLE, sample::encode(sample))?,
         })
     }
 

@@ -122,6 +122,7 @@ pub fn run(node: u64, seconds: u64) -> Vec<Sample> {
             losses: (Loss::ALL.into_iter().zip(1..).take(second as usize % 7)).collect(),
             interrupted: None,
             scheduling: None,
+            merged: None,
         }
     };
     (0..seconds).map(sample).collect()

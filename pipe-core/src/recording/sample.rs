@@ -7,7 +7,7 @@ use super::columns::Column::{BucketCounts, BucketSteps, General, Ids, Slices};
 use super::columns::{Sink, Source};
 use crate::model::histogram::{Bucket, Histogram};
 use crate::model::identity::CgroupId;
-use crate::model::sample::{Activity, LongWait, Loss, NodeCpu, Sample, WaitedFor};
+use crate::model::sample::{Activity, LongWait, Loss, Merged, NodeCpu, Sample, WaitedFor};
 
 // Version 1 stores these as they are. If the model changes them, convert here.
 const _: () = assert!(Bucket::SCHEMA == 5 && Bucket::LAST.0 == 1280);
@@ -54,6 +54,10 @@ pub fn encode(sample: &Sample) -> Sink {
     if let Some(interrupted) = &sample.interrupted {
         put_times(&mut out, ids, interrupted);
     }
+    out.put(General, sample.merged.is_some());
+    if let Some(merged) = &sample.merged {
+        put_times(&mut out, ids, &merged.unlisted);
+    }
     out
 }
 
@@ -95,6 +99,12 @@ pub fn decode(input: &mut Source) -> Option<Sample> {
             false => None,
         },
         scheduling: None,
+        merged: match input.has_more(General) && input.take(General)? {
+            true => Some(Box::new(Merged {
+                unlisted: take_times(input, ids)?,
+            })),
+            false => None,
+        },
     })
 }
 
@@ -115,6 +125,7 @@ fn mentioned(sample: &Sample) -> Vec<CgroupId> {
         .chain(waits.map(|wait| (wait.cgroup, &wait.waited)))
         .flat_map(|(id, waited)| iter::once(id).chain(waited.holders.iter().map(|held| held.0)))
         .chain(sample.interrupted.iter().flatten().map(|&(id, _)| id))
+        .chain((sample.merged.iter().flat_map(|it| &it.unlisted)).map(|&(id, _)| id))
         .collect();
     ids.sort_unstable();
     ids.dedup();

@@ -1,6 +1,6 @@
 //! `kubectl pipe profile`
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use pipe_core::recording::Message;
 use pipe_view::cli::digest::Digest;
@@ -13,21 +13,25 @@ use super::flags::TargetArgs;
 use super::streams::Span;
 use crate::cluster::connection::Connection;
 
+const DEFAULT_LENGTH: Duration = Duration::from_secs(10);
+
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kubectl pipe profile deploy/cart -n shop
   kubectl pipe profile deploy/cart --since 10m --record spike.pipe
   kubectl pipe profile -l app=cart --since 5m -o html --output-file spike.html
+  kubectl pipe profile deploy/cart --from 03:12:30 --to 03:13
+  kubectl pipe profile deploy/cart --baseline spike.pipe
   kubectl pipe profile node/worker-3 --duration 1m")]
 pub struct Args {
     #[command(flatten)]
     target: TargetArgs,
 
-    /// How long to measure, in whole seconds; Ctrl-C ends early and still prints
-    #[arg(short, long, default_value = "10s", value_parser = parse_length)]
-    duration: Duration,
+    /// How long to measure, in whole seconds; Ctrl-C ends early and still prints [default: 10s]
+    #[arg(short, long, value_parser = parse_length)]
+    duration: Option<Duration>,
 
-    /// Look back this far instead; agents keep up to 15m unless told otherwise
+    /// Look back this far instead; agents keep an hour unless told otherwise
     #[arg(long, value_name = "DURATION", value_parser = parse_length)]
     #[arg(conflicts_with = "duration")]
     since: Option<Duration>,
@@ -42,12 +46,17 @@ pub struct Args {
 pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
     args.view.check_destination()?;
     args.record.check(&args.view)?;
-    let span = args.since.map_or(Span::Next(args.duration), Span::Last);
+    let mut digest = Digest::new(&args.view)?;
+    let implied = (args.view.look_back(SystemTime::now())).filter(|_| args.duration.is_none());
+    let (since, length) = (
+        args.since.or(implied),
+        args.duration.unwrap_or(DEFAULT_LENGTH),
+    );
+    let span = since.map_or(Span::Next(length), Span::Last);
     let (focus, mut remote) = args.target.open(connection, span).await?;
 
-    let mut digest = Digest::new(&args.view);
     let mut recorder = args.record.start();
-    let progress = args.since.is_none().then(|| Progress::start(args.duration));
+    let progress = since.is_none().then(|| Progress::start(length));
     let mut stop = Stop::listen()?;
     let mut take = |message: Message| {
         recorder.take(&message);

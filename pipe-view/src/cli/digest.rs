@@ -1,40 +1,54 @@
 //! The one path from samples to output, whether they are live, replayed or remote.
 
-use std::collections::BTreeMap;
+use std::io::{self, IsTerminal};
+use std::path::Path;
 
+use anyhow::Context;
 use pipe_core::analysis::actions::advise;
+use pipe_core::analysis::baseline::{Run, compare};
 use pipe_core::analysis::report::report;
 use pipe_core::analysis::what_if::try_out;
 use pipe_core::engine::{Past, Timeline, Window};
 use pipe_core::model::focus::Selection;
 use pipe_core::model::report::Finding;
-use pipe_core::model::sample::Sample;
+use pipe_core::model::snapshot::Snapshot;
 use pipe_core::model::trial::Trial;
-use pipe_core::recording::{Message, NodeIndex};
+use pipe_core::recording::Message;
 
+use super::record::refuse_to_overwrite;
+use super::replay::replay;
+use super::sums::{NodeSums, Sums};
 use super::view::{Format, View};
+use crate::contents::Contents;
 use crate::text::print_warnings;
-use crate::{html, json, table};
+use crate::{html, json, table, words};
 
 const MAX_NOTES: usize = 256;
 
 pub struct Digest<'a> {
     view: &'a View,
     selection: Selection,
-    nodes: BTreeMap<NodeIndex, (Window, Timeline)>,
+    sums: Sums,
     notes: Vec<String>,
-    has_samples: bool,
+    baseline: Option<Run>,
 }
 
 impl<'a> Digest<'a> {
-    pub fn new(view: &'a View) -> Self {
-        Self {
+    /// Reads the baseline now, so that no measuring is wasted on one that cannot be read.
+    pub fn new(view: &'a View) -> anyhow::Result<Self> {
+        let mut digest = Self {
             view,
             selection: Selection::new(view.filter.clone().into()),
-            nodes: BTreeMap::new(),
+            sums: Sums::new(view.range()),
             notes: Vec::new(),
-            has_samples: false,
+            baseline: None,
+        };
+        if let Some(path) = &view.baseline {
+            refuse_to_overwrite(path, view)?;
+            let failure = || format!("cannot use {} as the baseline", path.display());
+            digest.baseline = Some(digest.read_baseline(path).with_context(failure)?);
         }
+        Ok(digest)
     }
 
     pub fn take(&mut self, message: &Message) {
@@ -42,47 +56,74 @@ impl<'a> Digest<'a> {
             Message::Node(index, node) => {
                 let limits = self.view.what_if.iter().filter_map(Trial::plain_limit);
                 let mut window = Window::new(node.clone(), &limits.collect::<Vec<_>>());
+                window.find_incidents(self.view.budget.into());
                 if self.view.output == Format::Json {
                     window.keep_every_culprit();
                 }
-                (self.nodes).insert(*index, (window, Timeline::new(Past::Merged)));
+                let has_charts = self.view.output == Format::Html;
+                let timeline = has_charts.then(|| Timeline::new(Past::Merged));
+                self.sums.add_node(*index, NodeSums { window, timeline });
             }
-            Message::Sample(index, sample) => self.add(*index, sample),
+            Message::Sample(index, sample) => self.sums.add(*index, sample, &self.selection),
             Message::Focus(focus) => self.selection.focus_on(focus),
-            Message::Note(note) => {
-                // The last word, which says whether the recording is whole, is always kept.
-                self.notes.truncate(MAX_NOTES - 1);
-                self.notes.push(note.clone());
-            }
-        }
-    }
-
-    fn add(&mut self, index: NodeIndex, sample: &Sample) {
-        if let Some((window, timeline)) = self.nodes.get_mut(&index) {
-            self.has_samples = true;
-            window.add(sample);
-            if self.view.output == Format::Html {
-                timeline.add(sample, &self.selection);
-            }
+            Message::Note(note) => self.note(note.clone()),
         }
     }
 
     /// Prints the report and then the notes, where they are seen. Without a single sample it fails
     /// with `if_empty`.
     pub fn print(mut self, if_empty: &str) -> anyhow::Result<()> {
-        let printed = match self.has_samples {
-            true => self.print_report(),
-            false => Err(anyhow::anyhow!("{if_empty}")),
-        };
+        let printed = self.print_report(if_empty);
         print_warnings(&self.notes);
         printed
     }
 
-    fn print_report(&mut self) -> anyhow::Result<()> {
+    fn note(&mut self, note: String) {
+        // The last word, which says whether the recording is whole, is always kept.
+        self.notes.truncate(MAX_NOTES - 1);
+        self.notes.push(note);
+    }
+
+    fn read_baseline(&mut self, path: &Path) -> anyhow::Result<Run> {
+        let (mut sums, mut notes) = (Sums::new(self.view.baseline_range()), Vec::new());
+        replay(path, |message| match message {
+            Message::Node(index, node) => {
+                let (window, timeline) = (Window::new(node, &[]), None);
+                sums.add_node(index, NodeSums { window, timeline });
+            }
+            Message::Sample(index, sample) => sums.add(index, &sample, &self.selection),
+            // The rows to compare are those that the later run shows.
+            Message::Focus(_) => {}
+            Message::Note(note) => notes.extend((notes.len() < MAX_NOTES).then_some(note)),
+        })?;
+        let (nodes, warnings) = sums.finish(&self.selection, "it holds no intact second")?;
+        for note in notes.iter().chain(&warnings) {
+            self.note(format!("in the baseline, {note}"));
+        }
+        let snapshots = Vec::from_iter(nodes.into_iter().map(|node| node.window.snapshot()));
+        let mut run = self.judge(&snapshots);
+        (run.report.findings.iter_mut()).for_each(|it| it.row.culprits = Vec::new());
+        Ok(run)
+    }
+
+    fn judge(&self, snapshots: &[Snapshot]) -> Run {
+        let mut report = report(snapshots, &self.selection.filter, self.view.budget.into());
+        (report.findings).retain(|finding| self.selection.matches(&finding.row.container));
+        Run::new(report, snapshots)
+    }
+
+    fn print_report(&mut self, if_empty: &str) -> anyhow::Result<()> {
+        let (nodes, warnings) = std::mem::take(&mut self.sums).finish(&self.selection, if_empty)?;
+        self.notes.extend(warnings);
         // A window is large, and only the JSON has any use for it after its snapshot.
         let is_json = self.view.output == Format::Json;
-        let mut nodes: Vec<_> = (std::mem::take(&mut self.nodes).into_values())
-            .map(|(window, timeline)| (window.snapshot(), (timeline, is_json.then_some(window))))
+        let mut nodes: Vec<_> = (nodes.into_iter())
+            .map(|it| {
+                (
+                    it.window.snapshot(),
+                    (it.timeline, is_json.then_some(it.window)),
+                )
+            })
             .collect();
         nodes.sort_by(|a, b| a.0.node.name.cmp(&b.0.node.name));
         let (snapshots, (timelines, windows)): (Vec<_>, (Vec<_>, Vec<_>)) =
@@ -94,20 +135,25 @@ impl<'a> Digest<'a> {
             culprits
         };
 
-        let mut report = report(&snapshots, &self.selection.filter, self.view.budget.into());
-        (report.findings).retain(|finding| self.selection.matches(&finding.row.container));
-        advise(&mut report, &snapshots);
-        try_out(&mut report, &snapshots, &self.view.what_if);
+        let mut run = self.judge(&snapshots);
+        advise(&mut run.report, &snapshots);
+        try_out(&mut run.report, &snapshots, &self.view.what_if);
+        let comparison = self.baseline.take().map(|mut before| {
+            // A focus is known only now.
+            (before.report.findings).retain(|it| self.selection.matches(&it.row.container));
+            compare(&before, &run)
+        });
+        let contents = Contents::new(&run.report, &snapshots, &self.selection, comparison);
+        self.notes.extend(words::about_load(&contents));
+
+        let is_terminal = self.view.output_file.is_none() && io::stdout().is_terminal();
         self.view.write_with(|out| match self.view.output {
-            Format::Table => table::write(&report, out),
-            Format::Json => json::write(&report, &culprits_of, out),
-            Format::Html => html::write(
-                &report,
-                &Vec::from_iter(&timelines),
-                self.selection.title(),
-                &self.notes,
-                out,
-            ),
+            Format::Table => table::write(&contents, is_terminal && !self.view.all, out),
+            Format::Json => json::write(&contents, &culprits_of, out),
+            Format::Html => {
+                let timelines = Vec::from_iter(timelines.iter().flatten());
+                html::write(&contents, &timelines, &self.notes, out)
+            }
         })
     }
 }

@@ -11,5 +11,7 @@ pub mod report;
 pub mod run;
 mod spool;
 pub mod stop;
+mod sums;
 pub(crate) mod trial;
 pub mod view;
+mod when;

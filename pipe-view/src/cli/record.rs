@@ -28,6 +28,11 @@ impl Record {
             let opened = File::options().append(true).create(true).open(path);
             opened.with_context(|| format!("cannot record to {}", path.display()))?;
         }
+        anyhow::ensure!(
+            !is_same_file(path, view.baseline.as_deref()),
+            "--record would overwrite the baseline {}; name another file",
+            path.display()
+        );
         refuse_to_overwrite(path, view)
     }
 
@@ -42,14 +47,17 @@ impl Record {
 }
 
 pub fn refuse_to_overwrite(recording: &Path, view: &View) -> anyhow::Result<()> {
-    let real = |path: &Path| path.canonicalize().ok().filter(|path| path.is_file());
-    let output = view.output_file.as_deref().and_then(real);
     anyhow::ensure!(
-        output.is_none() || output != real(recording),
+        !is_same_file(recording, view.output_file.as_deref()),
         "--output-file would overwrite the recording {}; name another file",
         recording.display()
     );
     Ok(())
+}
+
+fn is_same_file(path: &Path, other: Option<&Path>) -> bool {
+    let real = |path: &Path| path.canonicalize().ok().filter(|path| path.is_file());
+    real(path).is_some_and(|path| Some(path) == other.and_then(real))
 }
 
 /// A failure to write, such as a full disk, ends the recording but not the run.

@@ -3,17 +3,44 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
+use pipe_core::model::range::{Range, When};
 use pipe_core::model::trial::Trial;
 
 use super::budget::BudgetFlag;
 use super::filter::FilterFlags;
+use super::when;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct View {
     #[command(flatten)]
     pub filter: FilterFlags,
+
+    /// Report only from this time on: 90s after the start, 03:12:30 in UTC, or RFC 3339
+    ///
+    /// If it is a time that has passed, `profile` reads the look-back from there.
+    #[arg(long, value_name = "WHEN", value_parser = when::parse, help_heading = "Time")]
+    from: Option<When>,
+
+    /// Report only up to this time
+    #[arg(long, value_name = "WHEN", value_parser = when::parse, help_heading = "Time")]
+    to: Option<When>,
+
+    /// Say what got better or worse since this recording
+    #[arg(long, value_name = "FILE", help_heading = "Time")]
+    pub baseline: Option<PathBuf>,
+
+    /// Like --from, for the baseline
+    #[arg(long, value_name = "WHEN", value_parser = when::parse, help_heading = "Time")]
+    #[arg(requires = "baseline")]
+    baseline_from: Option<When>,
+
+    /// Like --to, for the baseline
+    #[arg(long, value_name = "WHEN", value_parser = when::parse, help_heading = "Time")]
+    #[arg(requires = "baseline")]
+    baseline_to: Option<When>,
 
     /// The format
     #[arg(short, long, default_value = "table", help_heading = "Output")]
@@ -22,6 +49,10 @@ pub struct View {
     /// Write to this file instead of standard output
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     pub output_file: Option<PathBuf>,
+
+    /// On a terminal, also show the healthy rows and the lesser incidents
+    #[arg(long, help_heading = "Output")]
+    pub all: bool,
 
     /// Predict what other settings would do, e.g. 0.5,1500m,0.4+burst=40ms,request=0.5
     ///
@@ -47,6 +78,23 @@ pub enum Format {
 }
 
 impl View {
+    pub fn range(&self) -> Range {
+        let (from, to) = (self.from, self.to);
+        Range { from, to }
+    }
+
+    pub fn baseline_range(&self) -> Range {
+        let (from, to) = (self.baseline_from, self.baseline_to);
+        Range { from, to }
+    }
+
+    /// How much of a look-back it takes to hold `--from`, if that has passed.
+    pub fn look_back(&self, now: SystemTime) -> Option<Duration> {
+        /// For the time that it takes to ask, and for a node whose clock is ahead.
+        const MARGIN: Duration = Duration::from_secs(10);
+        Some(Duration::from_secs(self.from?.ago(now)?.as_secs()) + MARGIN)
+    }
+
     /// Fails now, rather than after the measuring, if the file cannot be written. What it holds is
     /// kept until there is something to replace it with.
     pub fn check_destination(&self) -> anyhow::Result<()> {

@@ -40,12 +40,12 @@ struct Row<'a> {
 
 /// `timelines` are in the order of the report's nodes.
 pub fn write(
-    report: &Report,
+    contents: &crate::contents::Contents,
     timelines: &[&Timeline],
-    title: Option<&str>,
     notes: &[String],
     out: &mut dyn Write,
 ) -> io::Result<()> {
+    let (report, title) = (contents.report, contents.selection.title());
     let mut findings: Vec<_> = report.findings.iter().collect();
     findings.sort_by_key(|finding| !finding.verdict.is_harm());
     let title = match (title, &report.nodes[..]) {

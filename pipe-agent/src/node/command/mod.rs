@@ -3,6 +3,7 @@
 mod attach;
 mod demo;
 mod doctor;
+mod look_back;
 mod profile;
 mod serve;
 mod top;
@@ -20,6 +21,7 @@ use super::kernel::{self, holder};
 #[command(after_help = "Examples:
   pipe-agent top
   pipe-agent profile --duration 30s --record spike.pipe
+  pipe-agent profile --since 30m
   pipe-agent report spike.pipe -o html --output-file spike.html")]
 struct Cli {
     #[command(subcommand)]
@@ -34,7 +36,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Measure for a while, then say who waited, why, and what to change
-    Profile(profile::Args),
+    Profile(Box<profile::Args>),
     /// Print a recording, as `profile` printed it or in another format; needs no privileges
     #[command(after_help = report::examples("pipe-agent"))]
     Report(report::Args),
@@ -60,7 +62,7 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     pipe_view::cli::run::run(cli.verbose, async {
         let outcome = match cli.command {
-            Command::Profile(args) => profile::run(args).await,
+            Command::Profile(args) => profile::run(*args).await,
             Command::Doctor(args) => doctor::run(&args).await,
             Command::Report(args) => report::run(args),
             Command::Top(args) => top::run(args).await,

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
 use pipe_core::model::sample::Sample;
@@ -17,6 +17,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, Command};
 
 use super::attach::Attach;
+use super::look_back::Serving;
 use crate::node::live::Live;
 
 const DEFAULT_LENGTH: Duration = Duration::from_secs(10);
@@ -28,6 +29,9 @@ const GRACE: Duration = Duration::from_secs(3);
 #[command(after_help = "Examples:
   pipe-agent profile
   pipe-agent profile --duration 1m -n shop -o json
+  pipe-agent profile --since 30m --record spike.pipe
+  pipe-agent profile --from 03:12:30 --to 03:13
+  pipe-agent profile --baseline spike.pipe
   pipe-agent profile --cgroup /system.slice/api.service --what-if 0.5,1,2
   pipe-agent profile --record spike.pipe -o html --output-file spike.html
   pipe-agent profile -- make -j8")]
@@ -35,6 +39,11 @@ pub struct Args {
     /// How long to measure; Ctrl-C ends early and still prints [default: 10s, or as long as COMMAND runs]
     #[arg(short, long, value_parser = parse_length)]
     duration: Option<Duration>,
+
+    /// Instead, read this much of the look-back of a `serve` on this host
+    #[arg(long, value_name = "DURATION", value_parser = parse_length)]
+    #[arg(conflicts_with_all = ["duration", "command"])]
+    since: Option<Duration>,
 
     /// Run this, and measure the node until it ends
     #[arg(last = true)]
@@ -47,17 +56,45 @@ pub struct Args {
     view: View,
 
     #[command(flatten)]
+    serving: Serving,
+
+    #[command(flatten)]
     attach: Attach,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     args.view.check_destination()?;
     args.record.check(&args.view)?;
+    let digest = Digest::new(&args.view)?;
+    let is_live = args.duration.is_some() || !args.command.is_empty();
+    let implied = || args.view.look_back(SystemTime::now()).filter(|_| !is_live);
+    match args.since.or_else(implied) {
+        Some(since) => look_back(&args, since, digest).await,
+        None => watch(&args, digest).await,
+    }
+}
+
+async fn look_back(args: &Args, since: Duration, mut digest: Digest<'_>) -> anyhow::Result<()> {
+    let (mut stop, mut recorder) = (Stop::listen()?, args.record.start());
+    let take = |message| {
+        recorder.take(&message);
+        digest.take(&message);
+    };
+    tokio::select! {
+        read = args.serving.read(since, take) => read.context("cannot read the look-back")?,
+        () = stop.requested() => anyhow::bail!("reading the look-back was interrupted"),
+    }
+    let recorded = recorder.finish(&mut stop).await;
+    stop.end_process_from_now_on()?;
+    digest.print("the look-back is empty").and(recorded)
+}
+
+async fn watch(args: &Args, mut digest: Digest<'_>) -> anyhow::Result<()> {
     let mut stop = Stop::listen()?;
     let mut live = Live::attach(&args.attach.settings()).await?;
     live.set_profiling(true);
 
-    let mut child = spawn(&args)?;
+    let mut child = spawn(args)?;
     let length = args.duration.or(child.is_none().then_some(DEFAULT_LENGTH));
     // A bar would be drawn over the command's output.
     let progress = length.filter(|_| child.is_none()).map(Progress::start);
@@ -68,7 +105,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             () = exited(child.as_mut()) => {}
         }
     };
-    let (mut digest, mut recorder) = (Digest::new(&args.view), args.record.start());
+    let mut recorder = args.record.start();
     let mut take = |message| {
         recorder.take(&message);
         digest.take(&message);

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -9,14 +10,15 @@ use pipe_view::cli::stop::Stop;
 
 use super::attach::Attach;
 use crate::node::http::stream::{self, Stream};
-use crate::node::http::{self, Exporter};
+use crate::node::http::{self, Exporter, Listener, socket};
 use crate::node::live::Live;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   pipe-agent serve
   pipe-agent serve --listen 0.0.0.0:19473 --node-name worker-3
-  pipe-agent serve --stream-port 19474 --history 30m")]
+  pipe-agent serve --stream-port 19474 --history 30m
+  pipe-agent serve --stream-socket /run/pipe-agent/stream.sock")]
 pub struct Args {
     /// Where to serve /metrics, /healthz and /readyz
     #[arg(long, env = "PIPE_LISTEN", value_name = "ADDRESS:PORT")]
@@ -27,9 +29,13 @@ pub struct Args {
     #[arg(long, env = "PIPE_STREAM_PORT", value_name = "PORT")]
     stream_port: Option<u16>,
 
-    /// How far back the stream can look, in at most 16 MiB
+    /// Serve the same on a Unix socket that only root can open, for `profile --since`
+    #[arg(long, env = "PIPE_STREAM_SOCKET", value_name = "PATH")]
+    stream_socket: Option<PathBuf>,
+
+    /// How far back the stream can look; older quiet seconds are merged to fit it in 16 MiB
     #[arg(long, env = "PIPE_HISTORY", value_name = "DURATION")]
-    #[arg(default_value = "15m", value_parser = humantime::parse_duration)]
+    #[arg(default_value = "1h", value_parser = humantime::parse_duration)]
     history: Duration,
 
     #[command(flatten)]
@@ -50,30 +56,39 @@ async fn serve(args: Args) -> anyhow::Result<()> {
         anyhow!("cannot listen on {address}: {error}; choose another address with --listen")
     })?;
     let address = listener.local_addr()?;
-    let stream_listener = args.stream_port.map(|port| {
-        stream::listen(port).map_err(|error| {
+    let (mut streams, mut places) = (Vec::new(), Vec::new());
+    if let Some(port) = args.stream_port {
+        let listener = stream::listen(port).map_err(|error| {
             anyhow!("cannot listen on 127.0.0.1:{port}: {error}; choose another --stream-port")
-        })
-    });
-    let stream_listener = stream_listener.transpose()?;
+        })?;
+        places.push(format!("http://{}/api/v1/stream", listener.local_addr()?));
+        streams.push(Listener::Port(listener));
+    }
+    let mut _socket_file = None;
+    if let Some(path) = &args.stream_socket {
+        let (listener, file) = socket::listen(path).map_err(|error| {
+            let path = path.display();
+            anyhow!("cannot listen on {path}: {error}; choose another --stream-socket")
+        })?;
+        places.push(format!("/api/v1/stream on {}", path.display()));
+        streams.push(Listener::Socket(listener));
+        _socket_file = Some(file);
+    }
     let exporter = Exporter::serve(listener);
 
     let mut live = Live::attach(&args.attach.settings()).await?;
     exporter.attached(live.node(), live.hierarchy().clone());
     let hooks = live.node().hooks.name();
     tracing::info!("serving http://{address}/metrics, with {hooks} hooks");
-    let Some(stream_listener) = stream_listener else {
+    if streams.is_empty() {
         loop {
             exporter.add(&live.next().await?);
             exporter.set_hooks(live.node().hooks);
         }
-    };
+    }
 
-    tracing::info!(
-        "serving http://{}/api/v1/stream",
-        stream_listener.local_addr()?
-    );
-    let mut stream = Stream::serve(stream_listener, live.node(), args.history);
+    tracing::info!("serving {}", places.join(" and "));
+    let mut stream = Stream::serve(streams, live.node(), args.history);
     loop {
         live.set_profiling(stream.has_readers());
         stream.set_warnings(live.warnings().collect());

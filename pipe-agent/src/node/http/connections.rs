@@ -11,7 +11,8 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket, UnixListener};
 use tokio::sync::Notify;
 
 use super::queue::{Place, Queue};
@@ -32,6 +33,24 @@ pub struct Answering {
     pub half_close: bool,
 }
 
+pub enum Listener {
+    Port(TcpListener),
+    Socket(UnixListener),
+}
+
+pub trait Connection: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Connection for T {}
+
+impl Listener {
+    async fn accept(&self) -> io::Result<Box<dyn Connection>> {
+        Ok(match self {
+            Self::Port(listener) => Box::new(listener.accept().await?.0),
+            Self::Socket(listener) => Box::new(listener.accept().await?.0),
+        })
+    }
+}
+
 /// Left to itself the kernel would queue megabytes for each slow reader, at the agent's expense.
 pub fn listen(address: SocketAddr, send_buffer_bytes: u32) -> io::Result<TcpListener> {
     let socket = match address {
@@ -47,14 +66,14 @@ pub fn listen(address: SocketAddr, send_buffer_bytes: u32) -> io::Result<TcpList
 
 /// Each request carries its connection's `Arc<Notify>` as an extension. Notifying it closes the
 /// socket, which a body that is no longer polled cannot do.
-pub async fn serve(listener: TcpListener, routes: Router, answering: Answering) {
+pub async fn serve(listener: Listener, routes: Router, answering: Answering) {
     let (waiting, answering) = (
         Queue::new(descriptors::for_clients(MAX_WAITING)),
         Arc::new(answering),
     );
     loop {
         match listener.accept().await {
-            Ok((socket, _)) => {
+            Ok(socket) => {
                 let hang_up = Arc::new(Notify::new());
                 let place = waiting.join(&hang_up);
                 let (routes, answering) = (routes.clone(), answering.clone());
@@ -71,7 +90,7 @@ pub async fn serve(listener: TcpListener, routes: Router, answering: Answering) 
 }
 
 async fn converse(
-    socket: TcpStream,
+    socket: Box<dyn Connection>,
     routes: Router,
     hang_up: Arc<Notify>,
     place: Arc<Place>,

@@ -20,7 +20,7 @@ use pipe_core::model::sample::Sample;
 use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
-use super::connections::{self, Answering};
+use super::connections::{self, Answering, Listener};
 use super::queue::Queue;
 use crate::node::cgroup::Hierarchy;
 use crate::node::descriptors;
@@ -76,7 +76,11 @@ impl Exporter {
             timeout: ANSWER_TIMEOUT,
             half_close: true,
         };
-        tokio::spawn(connections::serve(listener, routes, answering));
+        tokio::spawn(connections::serve(
+            Listener::Port(listener),
+            routes,
+            answering,
+        ));
         exporter
     }
 

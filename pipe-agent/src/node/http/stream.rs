@@ -24,7 +24,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{Notify, Semaphore, broadcast, mpsc, watch};
 use tokio::time::timeout;
 
-use super::connections::{self, Answering};
+use super::connections::{self, Answering, Listener};
 use crate::node::descriptors;
 
 const MAX_READERS: usize = 16;
@@ -66,7 +66,7 @@ impl Shared {
 }
 
 impl Stream {
-    pub fn serve(listener: TcpListener, node: &Node, history: Duration) -> Self {
+    pub fn serve(listeners: Vec<Listener>, node: &Node, history: Duration) -> Self {
         let most_readers = descriptors::for_clients(MAX_READERS);
         let shared = Arc::new(Shared {
             node: node.name.clone(),
@@ -80,13 +80,15 @@ impl Stream {
         let routes = Router::new()
             .route("/api/v1/stream", routing::get(respond))
             .with_state(shared.clone());
-        // Readers stay for as long as they like, and one too many is refused.
-        let answering = Answering {
-            queue: None,
-            timeout: Duration::MAX,
-            half_close: false,
-        };
-        tokio::spawn(connections::serve(listener, routes, answering));
+        for listener in listeners {
+            // Readers stay for as long as they like, and one too many is refused.
+            let answering = Answering {
+                queue: None,
+                timeout: Duration::MAX,
+                half_close: false,
+            };
+            tokio::spawn(connections::serve(listener, routes.clone(), answering));
+        }
         let encoder = NodeEncoder::new(NodeIndex(0), node.clone());
         Self { encoder, shared }
     }
@@ -96,7 +98,7 @@ impl Stream {
             Ok(frames) => {
                 // Sent under the lock, so that a new reader gets each sample exactly once.
                 let mut look_back = self.shared.look_back();
-                look_back.push(sample.duration, frames.clone());
+                look_back.push(sample, &frames);
                 self.shared.live.send((sample.duration, frames)).ok();
             }
             Err(error) => tracing::warn!("a second is missing from the stream: {error}"),
@@ -121,6 +123,7 @@ impl Stream {
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Parameters {
     since: Option<String>,
     duration: Option<String>,
@@ -166,16 +169,8 @@ async fn respond(
     shared.connected.notify_one();
 
     let held = past.duration.as_secs_f64().round() as u64;
-    let shortfall = (held < since.as_secs()).then(|| {
-        let (held, since) = (
-            format_duration(Duration::from_secs(held)),
-            format_duration(since),
-        );
-        let node = &shared.node;
-        format!("the look-back of node {node} holds only {held} of the {since} asked for")
-    });
     let mut notes = shared.warnings.borrow().clone();
-    notes.extend(shortfall);
+    notes.extend(mismatch(&shared.node, Duration::from_secs(held), since));
     let (chunks, mut body) = mpsc::channel(1);
     tokio::spawn(async move {
         let _place = place;
@@ -195,6 +190,22 @@ async fn respond(
         ("pipe-look-back-seconds", held.to_string()),
     ];
     (headers, Body::from_stream(body)).into_response()
+}
+
+/// Says so if what the look-back gives is not what was asked for.
+fn mismatch(node: &str, held: Duration, since: Duration) -> Option<String> {
+    let (given, asked) = (format_duration(held), format_duration(since));
+    if held.as_secs() < since.as_secs() {
+        return Some(format!(
+            "the look-back of node {node} holds only {given} of the {asked} asked for"
+        ));
+    }
+    (held.as_secs() > since.as_secs().saturating_add(since.as_secs() / 100 + 2)).then(|| {
+        format!(
+            "the look-back of node {node} gives {given} for the {asked} asked for, because its \
+             oldest seconds are merged"
+        )
+    })
 }
 
 type Chunks = mpsc::Sender<Result<Bytes, Infallible>>;
@@ -252,7 +263,11 @@ mod tests {
     fn serve(samples: &[Sample]) -> (Stream, SocketAddr) {
         let listener = listen(0).unwrap();
         let address = listener.local_addr().unwrap();
-        let mut stream = Stream::serve(listener, &node("n1"), Duration::from_secs(3600));
+        let mut stream = Stream::serve(
+            vec![Listener::Port(listener)],
+            &node("n1"),
+            Duration::from_secs(3600),
+        );
         samples.iter().for_each(|sample| stream.publish(sample));
         (stream, address)
     }
@@ -297,10 +312,13 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_bad_duration_and_one_reader_too_many_are_refused() {
+    async fn a_bad_duration_an_unknown_parameter_and_one_reader_too_many_are_refused() {
         let (stream, address) = serve(&[]);
         let (head, body) = answer(get(address, "since=yesterday").await).await;
         assert!(head.contains(" 400 ") && body.starts_with(b"`since` is not a duration"));
+        let (head, body) = answer(get(address, "since=5m&until=3m").await).await;
+        let body = String::from_utf8(body).unwrap();
+        assert!(head.contains(" 400 ") && body.contains("unknown field `until`, expected one of"));
 
         let mut readers = Vec::new();
         for _ in 0..MAX_READERS {

@@ -259,6 +259,7 @@ impl Live {
             node_cpu,
             interrupted: Some(reading.interrupted),
             scheduling: None,
+            merged: None,
             losses: losses
                 .into_iter()
                 .filter(|&(_, count)| count != 0)

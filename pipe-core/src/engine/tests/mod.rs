@@ -3,6 +3,7 @@
 mod churn;
 mod counters;
 mod excerpt;
+mod incidents;
 mod properties;
 mod stall;
 mod timeline;

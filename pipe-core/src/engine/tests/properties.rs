@@ -1,17 +1,18 @@
 //! Random histories of starts, restarts, late names, removals and shifting culprits.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::engine::Counters;
+use crate::engine::{Bounds, Clip, Counters, Window};
 use crate::fixtures::*;
 use crate::model::cause::Cause;
 use crate::model::metrics::Metrics;
-use crate::model::sample::{Activity, Sample};
+use crate::model::sample::{Activity, LongWait, Sample};
+use crate::model::snapshot::Row;
 
 #[derive(Clone, Debug)]
 enum Event {
@@ -106,6 +107,35 @@ fn flatten(metrics: &Metrics) -> HashMap<String, BTreeMap<String, u128>> {
     containers
 }
 
+/// Each row's totals within the bounds. A row goes by its pod, since its name may come later.
+fn totals_within(bounds: Bounds, samples: &[Sample]) -> BTreeMap<(String, &'static str), u128> {
+    let (mut clip, mut window) = (Clip::new(bounds), Window::new(node(), &[]));
+    for sample in samples {
+        match clip.take(sample) {
+            Some(sample) => window.add(&sample),
+            None => window.drop_unfinished(),
+        }
+    }
+    let mut totals = BTreeMap::new();
+    for row in window.snapshot().rows {
+        let owner = row
+            .container
+            .pod()
+            .map_or(&row.container.cgroup, |it| &it.uid);
+        for (name, amount) in [
+            ("cpu", row.usage.cpu.as_nanos()),
+            ("waited", row.usage.waited.total().as_nanos()),
+            ("wakeup", row.usage.waited[Cause::Wakeup].as_nanos()),
+            ("throttled", row.throttled.as_nanos()),
+            ("waits", row.waits.count.into()),
+            ("episodes", row.episodes.count.into()),
+        ] {
+            *totals.entry((owner.clone(), name)).or_default() += amount;
+        }
+    }
+    totals
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 24,
@@ -146,9 +176,46 @@ proptest! {
     }
 
     #[test]
+    fn the_ranges_of_a_recording_add_up_to_the_whole(
+        mut samples in history(),
+        mut cuts in vec(0.0..1.0f64, 1..6),
+    ) {
+        let mut now = UNIX_EPOCH;
+        for (at, sample) in samples.iter_mut().enumerate() {
+            if at % 7 == 3 {
+                (sample.duration, sample.slices) = (Duration::from_secs(40), 0);
+                sample.merged = Some(Box::default());
+            }
+            now += sample.duration;
+            sample.ended_at = now;
+            sample.unfinished_waits = Vec::from_iter(sample.activity.iter().map(|it| LongWait {
+                cgroup: it.cgroup,
+                thread_id: 1,
+                thread_name: String::new(),
+                cpu: 0,
+                ended_ago: Duration::ZERO,
+                duration: it.waited.total(),
+                waited: it.waited.clone(),
+            }));
+        }
+        cuts.sort_by(f64::total_cmp);
+        let length = now.duration_since(UNIX_EPOCH).unwrap();
+        let cuts = cuts.iter().map(|&share| Some(UNIX_EPOCH + length.mul_f64(share)));
+        let cuts: Vec<_> = [None].into_iter().chain(cuts).chain([None]).collect();
+
+        let mut sum = BTreeMap::new();
+        for ends in cuts.windows(2) {
+            for (key, amount) in totals_within(Bounds { from: ends[0], to: ends[1] }, &samples) {
+                *sum.entry(key).or_default() += amount;
+            }
+        }
+        prop_assert_eq!(sum, totals_within(Bounds::default(), &samples));
+    }
+
+    #[test]
     fn a_window_accounts_for_every_wait(samples in history()) {
         let rows = snapshot(samples.clone(), &[0.1]).rows;
-        let sum = |of: fn(&crate::model::snapshot::Row) -> Duration| rows.iter().map(of).sum::<Duration>();
+        let sum = |of: fn(&Row) -> Duration| rows.iter().map(of).sum::<Duration>();
         prop_assert_eq!(sum(|row| row.usage.waited.total()), all_waiting(&samples));
         prop_assert_eq!(sum(|row| row.caused), sum(|row| row.usage.waited[Cause::Neighbor]));
         for row in &rows {
