@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::model::action::{Change, Edit, is_kubelets};
+use crate::model::action::{Change, Edit, NewLimit, is_kubelets};
 use crate::model::container::Container;
 use crate::model::excerpt::lineage;
 use crate::model::identity::Qos;
@@ -144,10 +144,12 @@ impl<'a> Draft<'a> {
             let former = &self.model.scene.groups[at];
             let (from, to) = (former.settings, group.settings);
             let changes = [
-                (to.quota.filter(|_| to.quota != from.quota)).map(|quota| Change::Limit {
-                    from: from.limit_cores(),
-                    quota,
-                    period: to.period,
+                (to.quota.filter(|_| to.quota != from.quota)).map(|quota| {
+                    Change::Limit(NewLimit {
+                        from: from.limit_cores(),
+                        quota,
+                        period: to.period,
+                    })
                 }),
                 to.burst
                     .filter(|_| to.burst != from.burst)
@@ -169,11 +171,7 @@ impl<'a> Draft<'a> {
             }));
         }
         let is_lowered = |edit: &mut Edit| match edit.change {
-            Change::Limit {
-                from,
-                quota,
-                period,
-            } => from > Some(quota.div_duration_f64(period)),
+            Change::Limit(limit) => limit.from > Some(limit.cores()),
             _ => false,
         };
         let lowered: Vec<_> = edits.extract_if(.., is_lowered).collect();

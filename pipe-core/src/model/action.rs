@@ -74,11 +74,7 @@ pub struct Edit {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change {
-    Limit {
-        from: Option<f64>,
-        quota: Duration,
-        period: Duration,
-    },
+    Limit(NewLimit),
     Burst(Duration),
     Weight {
         from: u32,
@@ -103,6 +99,19 @@ pub enum Change {
     Move,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct NewLimit {
+    pub from: Option<f64>,
+    pub quota: Duration,
+    pub period: Duration,
+}
+
+impl NewLimit {
+    pub fn cores(self) -> f64 {
+        self.quota.div_duration_f64(self.period)
+    }
+}
+
 /// Who can make an edit, and make it last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Editor<'a> {
@@ -125,7 +134,7 @@ impl Edit {
         use Change::*;
         matches!(
             self.change,
-            Limit { .. } | Burst(_) | Weight { .. } | Idle | Cpuset(_)
+            Limit(_) | Burst(_) | Weight { .. } | Idle | Cpuset(_)
         )
     }
 
@@ -137,7 +146,7 @@ impl Edit {
             (Affinity { .. } | Policy { .. }, _) => Editor::Shell,
             // A request or a limit would take a pod out of the class BestEffort.
             (
-                Limit { .. }
+                Limit(_)
                 | Weight {
                     request: Some(_), ..
                 },

@@ -10,6 +10,8 @@ const MAX_CYCLES_PER_SECOND: f64 = 200.0;
 
 /// A service that never caught up is taken to want this many times what it got. It is a guess.
 const SHORTFALL: f64 = 1.6;
+/// The same for a service that is hardly behind, and for one that is far behind.
+const EXTREME_SHORTFALLS: [f64; 2] = [1.15, 2.5];
 
 /// The shape of the work that arrived in the seconds in which a quota flattened it.
 #[derive(Clone, Copy, Debug)]
@@ -23,9 +25,7 @@ impl Bursts {
     /// The first guess: each wake-up brings one job for one thread.
     pub fn as_seen(observed: &Observed) -> Self {
         Self {
-            size: observed
-                .work_per_wake_up()
-                .clamp(Self::smallest(observed), 0.2),
+            size: observed.work_per_job().clamp(Self::smallest(observed), 0.2),
             width: 1,
         }
     }
@@ -41,28 +41,46 @@ pub fn infer(observed: &Observed, bursts: Bursts, repeats: u32) -> Demand {
     if let Some(paced) = paced(observed, bursts.width > 1) {
         return paced;
     }
-    let (threads, is_behind) = (observed.threads, never_caught_up(observed));
-    let is_held = observed.usage.wait_ratio() > 0.1;
-    if is_behind && !(observed.has_slept_before && is_held) {
+    let threads = observed.threads;
+    if is_behind_with_requests(observed) {
+        return guess(observed, SHORTFALL, repeats);
+    }
+    if never_caught_up(observed) {
         let runnable = observed.runnable_threads();
         let all = runnable > 0.9 * f64::from(threads);
         return Demand::Constant {
             threads: if all { threads.into() } else { runnable },
         };
     }
+    jobs(observed, repeats, |now, random, jobs| {
+        lay_out(observed, bursts, now, random, jobs);
+    })
+}
+
+/// The least and the most that a row may have wanted. `None` if the run shows what it wanted.
+pub fn extremes(observed: &Observed, repeats: u32) -> Option<[Demand; 2]> {
+    let guesses = || EXTREME_SHORTFALLS.map(|it| guess(observed, it, repeats));
+    is_behind_with_requests(observed).then(guesses)
+}
+
+fn is_behind_with_requests(observed: &Observed) -> bool {
+    never_caught_up(observed) && observed.has_slept_before && observed.usage.wait_ratio() > 0.1
+}
+
+/// `add` adds the jobs of one pass over the row's seconds, and moves the time on.
+fn jobs(
+    observed: &Observed,
+    repeats: u32,
+    mut add: impl FnMut(&mut f64, &mut fastrand::Rng, &mut Vec<Job>),
+) -> Demand {
     let mut random = fastrand::Rng::with_seed(observed.row.id.0);
     let (mut jobs, mut now) = (Vec::new(), 0.0);
-    for _ in 0..repeats {
-        match is_behind {
-            true => guess(observed, &mut now, &mut random, &mut jobs),
-            false => lay_out(observed, bursts, &mut now, &mut random, &mut jobs),
-        }
-    }
+    (0..repeats).for_each(|_| add(&mut now, &mut random, &mut jobs));
     jobs.sort_by(|a, b| a.arrives.total_cmp(&b.arrives));
     let busiest = observed.slices().flat_map(|(slices, _)| slices);
     let at_once = (busiest.fold(0.0, f64::max) / Observed::SLICE - 0.05).ceil();
     Demand::Jobs {
-        threads: threads.max(at_once as u32),
+        threads: observed.threads.max(at_once as u32),
         jobs: jobs.into(),
     }
 }
@@ -75,13 +93,18 @@ pub fn never_caught_up(observed: &Observed) -> bool {
     is_saturated && paced(observed, false).is_none()
 }
 
-/// `None` unless its threads sleep regularly, and either use the CPU evenly or hardly ever rest.
-/// Work that arrives by itself would do the latter only if it happened to match what it was given.
+/// `None` unless its threads sleep regularly, and do the same work each time. Where the run is too
+/// short to tell, they must use the CPU evenly or hardly ever rest. Work that arrives by itself
+/// would do the latter only if it happened to match what it was given.
 fn paced(observed: &Observed, in_step: bool) -> Option<Demand> {
     let (threads, sleeps) = (f64::from(observed.threads), observed.sleeps?);
     let asleep = (threads - observed.runnable_threads()) * observed.elapsed();
     let thread_time = threads * observed.elapsed();
-    let is_loop = is_steady(observed) || asleep < 0.12 * thread_time;
+    let is_loop = match works_in_equal_rounds(observed) {
+        Some(true) => true,
+        Some(false) => is_steady(observed) && observed.usage.wait_ratio() < 0.1,
+        None => is_steady(observed) || asleep < 0.12 * thread_time,
+    };
     if sleeps < 1.5 * thread_time || asleep < 0.02 * thread_time || !is_loop {
         return None;
     }
@@ -96,18 +119,40 @@ fn paced(observed: &Observed, in_step: bool) -> Option<Demand> {
 }
 
 /// Requests for a service that was behind with its work throughout.
-fn guess(observed: &Observed, now: &mut f64, random: &mut fastrand::Rng, jobs: &mut Vec<Job>) {
+fn guess(observed: &Observed, shortfall: f64, repeats: u32) -> Demand {
     let got = observed.cpu() / observed.elapsed();
-    let wanted = (got * SHORTFALL).max(got + 0.1 * f64::from(observed.threads));
+    // What a starved thread gets says little about what it wants.
+    let wanted = got + (shortfall - 1.0) * got.max(f64::from(observed.threads) / 5.0);
     let bursts = Bursts {
         size: (wanted / 60.0).max(0.005),
-        width: 1,
+        // Half way between threads that each take their own requests, and threads that work in step.
+        width: observed.threads.min(2),
     };
-    for (slices, _) in observed.slices() {
-        let length = slices.len() as f64 * Observed::SLICE;
-        scatter(wanted * length, bursts, *now, length, random, jobs);
-        *now += length;
-    }
+    jobs(observed, repeats, |now, random, jobs| {
+        for (slices, _) in observed.slices() {
+            let length = slices.len() as f64 * Observed::SLICE;
+            scatter(wanted * length, bursts, *now, length, random, jobs);
+            *now += length;
+        }
+    })
+}
+
+/// Whether each second's CPU time is its sleeps times one amount. Where work arrives at random, the
+/// amount between two sleeps varies by at least its own size. `None` for too few seconds.
+fn works_in_equal_rounds(observed: &Observed) -> Option<bool> {
+    let seconds = observed.seconds.iter().filter_map(|&(second, own)| {
+        let (own, is_whole) = (own?, second.slices >= 8);
+        let sleeps = own.threads.filter(|_| is_whole)?.sleeps;
+        Some((own.cpu.as_secs_f64(), sleeps as f64))
+    });
+    let seconds: Vec<_> = seconds.collect();
+    let (cpu, sleeps) = (seconds.iter()).fold((0.0, 0.0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
+    let (count, round) = (seconds.len() as f64, cpu / sleeps);
+    let misses = seconds.iter().map(|it| (it.0 / round - it.1).powi(2));
+    let variance = misses.sum::<f64>() / (count - 1.0);
+    // In rounds. Each thread may be anywhere in its round when a second ends.
+    let of_a_loop = 0.4 * f64::from(observed.threads) + (0.015 * sleeps / count).powi(2);
+    (count >= 3.0).then_some(variance <= of_a_loop.max(0.3 * sleeps / count))
 }
 
 /// Work that arrives at random varies from one half second to the next by about the size of a
@@ -176,7 +221,7 @@ fn fill_slice(
     if work <= 0.0 {
         return;
     }
-    let size = observed.work_per_wake_up().max(work / MAX_JOBS_PER_SLICE);
+    let size = observed.work_per_job().max(work / MAX_JOBS_PER_SLICE);
     let needed = (work / Observed::SLICE - 0.05).ceil();
     let threads = match width {
         1 => (work / size).round().min(observed.threads.into()),

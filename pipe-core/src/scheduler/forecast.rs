@@ -1,7 +1,7 @@
 //! From a play of a changed scene to what its rows would measure.
 //!
-//! A play of the unchanged scene never quite matches the run. The model has no turns, for one, so
-//! it misses the milliseconds for which a waking thread waits for another's turn to end. A forecast
+//! A play of the unchanged scene never quite matches the run. An even play, for one, misses the
+//! milliseconds for which a waking thread waits for another's turn to end. A forecast
 //! is therefore the measured figure, moved by the difference between the two plays.
 
 use std::time::Duration;
@@ -29,6 +29,20 @@ impl Model<'_> {
         loads
             .map(|load| self.of_load(load, changed, &play))
             .collect()
+    }
+
+    /// The same if the loads whose demand is a guess wanted little, and if they wanted much.
+    pub fn extreme_forecasts(&self, changed: &Scene) -> Option<[Vec<Forecast>; 2]> {
+        let with = |extreme: usize| {
+            let mut scene = changed.clone();
+            for (load, demands) in &self.doubts {
+                if changed.loads[*load].demand == self.scene.loads[*load].demand {
+                    scene.loads[*load].demand = demands[extreme].clone();
+                }
+            }
+            self.forecast(&scene)
+        };
+        (!self.doubts.is_empty()).then(|| [0, 1].map(with))
     }
 
     /// The figures of the run itself, as a forecast gives them.
@@ -61,18 +75,25 @@ impl Model<'_> {
         let was_queued = observed.queued() / observed.cpu();
         let lasting = self.lasting_share(load, changed, play);
         let played = [before, after].map(|it| per_cpu(it.queued, it));
-        let queued = moved(was_queued, played[0], played[1], lasting);
+        let queued = match before.turn_waits.is_some() {
+            true => moved_by_turns(was_queued, played[0], played[1], lasting),
+            false => moved(was_queued, played[0], played[1], lasting),
+        };
 
         let length = Duration::from_secs_f64(changed.length);
         let frozen = stall.by_cause[Cause::Throttled].as_secs_f64();
         let frozen = by_quota(frozen, &|it| it.freezes.p99(length).as_secs_f64());
         let others = [Cause::Own, Cause::Neighbor, Cause::Wakeup];
         let in_queue = others.map(|cause| stall.by_cause[cause]).into_iter().max();
-        let in_queue = stall_in_queue(
-            in_queue.unwrap_or_default().as_secs_f64(),
-            was_queued,
-            queued,
-        );
+        let in_queue = in_queue.unwrap_or_default().as_secs_f64();
+        let for_turns = |outcome: &Outcome, scene: &Scene| {
+            let arrivals = length.mul_f64(scene.loads[load].demand.threads().ceil());
+            Some(outcome.turn_waits.as_ref()?.p99(arrivals).as_secs_f64())
+        };
+        let in_queue = match for_turns(before, &self.scene).zip(for_turns(after, changed)) {
+            Some((before, after)) => moved(in_queue, before, after, lasting.min(after / before)),
+            None => stall_in_queue(in_queue, was_queued, queued),
+        };
 
         let periods = self.throttled_period_ratio(load);
         let periods = by_quota(periods, &|it| {
@@ -158,6 +179,17 @@ fn moved(measured: f64, before: f64, after: f64, lasting: f64) -> f64 {
     } else {
         measured + (after - before)
     }
+}
+
+/// The same for queueing in a play by turns. What that misses is mostly the luck of one run, of which
+/// less remains the more the change moves. Figures are waiting for each second of CPU.
+fn moved_by_turns(measured: f64, before: f64, after: f64, lasting: f64) -> f64 {
+    /// Fitted to scenes that were run before and after a change.
+    const FADES_OVER: f64 = 0.15;
+    let [measured, before, after] = [measured, before, after].map(|it| it / (1.0 + it));
+    let remains = (-(after - before).abs() / FADES_OVER).exp() * lasting.min(1.0);
+    let share = (after + (measured - before) * remains).clamp(0.0, 0.999);
+    share / (1.0 - share)
 }
 
 /// The stall follows the queueing, but while rivals remain, a thread still waits out whole turns.

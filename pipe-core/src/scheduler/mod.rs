@@ -5,16 +5,20 @@
 //! difference between two plays into a forecast. docs/advice.md explains the method and its limits.
 
 mod demand;
+mod evenly;
 mod fit;
 mod forecast;
 mod model;
 mod observed;
+mod quota;
 mod scene;
-mod share;
 mod simulate;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod tree;
+mod turns;
+mod weights;
 
 pub use model::{Model, Purpose};
 pub use observed::always_has_work;

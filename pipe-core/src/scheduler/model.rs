@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use super::demand::{Bursts, infer, never_caught_up};
+use super::demand::{Bursts, extremes, infer, never_caught_up};
 use super::fit::fit_bursts;
 use super::observed::{Observed, Span, always_has_work};
-use super::scene::{Demand, GroupIndex, Load, LoadIndex, Scene, TARGET};
-use super::simulate::{Play, simulate};
+use super::scene::{Demand, GroupIndex, Load, LoadIndex, Scene, Sharing, TARGET};
+use super::simulate::{MOST_THREADS_BY_TURNS, Play, simulate};
 use super::tree::{add_groups, add_the_rest};
 use crate::model::excerpt::{GroupHistory, Second, is_within, lineage};
 use crate::model::snapshot::{Row, Snapshot};
@@ -19,6 +19,8 @@ const MAX_NEIGHBORS: usize = 7;
 /// run with far more jobs, fewer seconds are played.
 const PLAYED_SECONDS: f64 = 60.0;
 const PLAYED_JOBS: f64 = 6000.0;
+/// Each turn costs as much as a job, so a play by turns is repeated less.
+const PLAYED_SECONDS_BY_TURNS: f64 = 18.0;
 /// On this many CPUs, one neighbor's bursts are lost among the others', and its average is enough.
 const MANY_CPUS: usize = 8;
 
@@ -46,6 +48,8 @@ pub struct Model<'a> {
     /// One for each of the first loads. The loads after those stand for the rest of the node.
     pub rows: Vec<Observed<'a>>,
     pub(super) baseline: Play,
+    /// For each load whose demand is a guess, about the least and the most that it may be.
+    pub(super) doubts: Vec<(LoadIndex, [Demand; 2])>,
 }
 
 impl<'a> Model<'a> {
@@ -70,12 +74,15 @@ impl<'a> Model<'a> {
             }
             longest /= 2;
         };
-        let repeats = (PLAYED_SECONDS / once)
-            .min(PLAYED_JOBS / jobs)
-            .round()
-            .max(1.0) as u32;
+        let sharing = sharing_for(&rows, node);
+        let seconds = match sharing {
+            Sharing::ByTurns => PLAYED_SECONDS_BY_TURNS,
+            Sharing::Evenly => PLAYED_SECONDS,
+        };
+        let repeats = (seconds / once).min(PLAYED_JOBS / jobs).round().max(1.0) as u32;
         let weights = Weights::of(&node.node);
         let mut scene = Scene::new(weights.default(), once * f64::from(repeats));
+        scene.sharing = sharing;
         for (load, observed) in rows.iter().enumerate() {
             let threads = node.threads_of(observed.row);
             let group = add_groups(&mut scene, observed.row, node);
@@ -93,6 +100,10 @@ impl<'a> Model<'a> {
         Some(Self {
             node,
             baseline: simulate(&scene),
+            doubts: (rows.iter().enumerate())
+                .filter(|&(load, _)| matches!(scene.loads[load].demand, Demand::Jobs { .. }))
+                .filter_map(|(load, observed)| Some((load, extremes(observed, repeats)?)))
+                .collect(),
             scene,
             rows,
         })
@@ -123,6 +134,17 @@ impl<'a> Model<'a> {
         let observed = &self.rows[load];
         let is_held = observed.throttled() > 0.1 * observed.cpu();
         is_held && never_caught_up(observed)
+    }
+}
+
+fn sharing_for(rows: &[Observed], node: &Snapshot) -> Sharing {
+    let is_real_time = |it: &Observed| node.threads_of(it.row).is_some_and(|it| it.is_real_time);
+    let threads: f64 = rows.iter().map(|it| f64::from(it.threads)).sum();
+    let is_small = node.cpus().len() < MANY_CPUS && threads <= MOST_THREADS_BY_TURNS / 2.0;
+    // Real-time threads take no turns.
+    match is_small && !rows.iter().any(is_real_time) {
+        true => Sharing::ByTurns,
+        false => Sharing::Evenly,
     }
 }
 

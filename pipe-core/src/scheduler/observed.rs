@@ -146,6 +146,12 @@ impl<'a> Observed<'a> {
         }
     }
 
+    /// The same for one job. A busy thread finds the next job waiting, and does several at a time.
+    pub fn work_per_job(&self) -> f64 {
+        let busy = self.runnable_threads() / f64::from(self.threads);
+        self.work_per_wake_up() * (1.0 - busy).max(0.25)
+    }
+
     /// The CPU time in each slice of each second.
     pub fn slices(&self) -> impl Iterator<Item = (Vec<f64>, Option<&RowSecond>)> {
         self.seconds.iter().enumerate().map(|(at, &(second, own))| {
@@ -190,13 +196,10 @@ fn runnable_while_it_lasted(row: &Row, excerpt: &Excerpt) -> Option<f64> {
     let lasted = |second: &&Second| (first.number..=last.number).contains(&second.number);
     let seconds: Vec<_> = excerpt.seconds.iter().filter(lasted).collect();
     let slices: usize = seconds.iter().map(|it| usize::from(it.slices)).sum();
-    let before = first.cpu_slices.iter().position(|&it| it > 0)?;
-    let up_to = last.cpu_slices.iter().rposition(|&it| it > 0)? + 1;
-    let after = usize::from(seconds.last()?.slices).saturating_sub(up_to);
+    let span = Span::of(row, seconds, excerpt);
     // It had only a part of its first slice, and of its last.
-    let slices = slices
-        .checked_sub(before + after + 1)
-        .filter(|&it| it >= 2)?;
+    let slices = slices.checked_sub(span.slices_before + span.slices_after + 1);
+    let slices = slices.filter(|&it| it >= 2)?;
     let runnable: Duration = own.iter().map(|it| it.cpu + it.waited.total()).sum();
     Some(runnable.as_secs_f64() / (slices as f64 * Observed::SLICE))
 }

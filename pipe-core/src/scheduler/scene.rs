@@ -11,6 +11,9 @@ pub type LoadIndex = usize;
 /// The load of the row that a scene is about.
 pub const TARGET: LoadIndex = 0;
 
+/// Times closer than this are the same instant.
+pub const INSTANT: f64 = 1e-9;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scene {
     /// The root first, and each parent before its children.
@@ -19,6 +22,17 @@ pub struct Scene {
     /// The weight of one thread, and of a new cgroup: 1,024 on cgroup v1 and 100 on v2.
     pub default_weight: u32,
     pub length: f64,
+    pub sharing: Sharing,
+}
+
+/// How a play shares the CPUs among threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sharing {
+    /// Each thread is on one CPU, and takes turns there. On a few CPUs, that decides who waits.
+    ByTurns,
+    /// Threads spread evenly and all run at once, only slower. That is much quicker to play, and
+    /// on many CPUs it comes to the same.
+    Evenly,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -102,6 +116,7 @@ impl Scene {
             loads: Vec::new(),
             default_weight,
             length,
+            sharing: Sharing::Evenly,
         };
         scene.add_group("/", None, scene.default_settings());
         scene
@@ -130,6 +145,19 @@ impl Scene {
             request: None,
         });
         self.groups.len() - 1
+    }
+
+    pub fn cpus(&self) -> Cpus {
+        self.loads.iter().flat_map(|it| &it.cpus).copied().collect()
+    }
+
+    pub fn threads(&self) -> f64 {
+        self.loads.iter().map(|it| it.demand.threads().ceil()).sum()
+    }
+
+    pub fn is_idle(&self, load: LoadIndex) -> bool {
+        let mut groups = self.lineage(self.loads[load].group);
+        groups.any(|it| self.groups[it].settings.idle == Some(true))
     }
 
     pub fn find(&self, path: &str) -> Option<GroupIndex> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::scene::{Demand, Job, Load, Scene};
+use super::scene::{Demand, Job, Load, Scene, Sharing};
 use super::simulate::{Outcome, simulate};
 use crate::fixtures::ms;
 use crate::model::excerpt::lineage;
@@ -46,14 +46,22 @@ impl Builder {
         simulate(&self.0).loads
     }
 
+    fn by_turns(mut self) -> Self {
+        self.0.sharing = Sharing::ByTurns;
+        self
+    }
+
+    /// However the CPUs are shared. Real-time threads take no turns.
     #[track_caller]
     fn assert_cores(self, expected: &[f64]) {
-        let cores: Vec<_> = self.play().iter().map(|it| it.cpu / 10.0).collect();
-        let is_close = cores
-            .iter()
-            .zip(expected)
-            .all(|(a, b)| (a - b).abs() < 0.012);
-        assert!(is_close, "{cores:?}, not {expected:?}");
+        let has_real_time = self.0.loads.iter().any(|it| it.is_real_time);
+        let by_turns = (!has_real_time).then(|| Self(self.0.clone()).by_turns());
+        for scene in by_turns.into_iter().chain([self]) {
+            let sharing = scene.0.sharing;
+            let cores: Vec<_> = scene.play().iter().map(|it| it.cpu / 10.0).collect();
+            let is_close = (cores.iter().zip(expected)).all(|(a, b)| (a - b).abs() < 0.012);
+            assert!(is_close, "{sharing:?}: {cores:?}, not {expected:?}");
+        }
     }
 }
 
@@ -142,4 +150,41 @@ fn a_burst_or_a_longer_period_takes_in_a_spike() {
         throttled_periods(|it| (it.quota, it.period) = (Some(ms(80)), ms(200))),
         0
     );
+}
+
+#[test]
+fn a_short_job_waits_for_the_end_of_a_turn_unless_the_holder_is_idle() {
+    let stall = |change: fn(&mut Settings)| {
+        let job = |at| Job {
+            arrives: f64::from(at) * 0.0107,
+            work: 0.0002,
+        };
+        let jobs = Demand::Jobs {
+            threads: 1,
+            jobs: (0..900).map(job).collect(),
+        };
+        let hogs = Demand::Constant { threads: 2.0 };
+        let both = scene().load("/web", &[0], jobs).load("/batch", &[0], hogs);
+        let played = both.set("/batch", change).by_turns().play().remove(0);
+        played.turn_waits.unwrap().p99(Duration::from_secs(10))
+    };
+    assert!((ms(1)..ms(9)).contains(&stall(|_| {})));
+    assert_eq!(stall(|it| it.idle = Some(true)), Duration::ZERO);
+}
+
+#[test]
+fn a_heavy_thread_keeps_a_cpu_while_two_light_ones_share_the_other() {
+    let three = || {
+        let paths = ["/a", "/b", "/c"].into_iter();
+        paths.fold(scene(), |scene, path| scene.load(path, &[0, 1], SPIN))
+    };
+    let cores =
+        |scene: Builder| Vec::from_iter(scene.by_turns().play().iter().map(|it| it.cpu / 10.0));
+    let unequal = cores(three().set("/a", |it| it.weight = 1000));
+    assert!(
+        unequal[0] > 0.97 && (unequal[1] - 0.5).abs() < 0.03,
+        "{unequal:?}"
+    );
+    let equal = cores(three());
+    assert!((equal.iter().sum::<f64>() - 2.0).abs() < 0.01, "{equal:?}");
 }

@@ -52,7 +52,7 @@ pub fn as_writes(action: &Action, node: &Node) -> Option<String> {
 fn kubectl(name: &PodName, edits: &[&Edit]) -> Option<String> {
     let container = name.container.as_deref()?;
     let settings = edits.iter().filter_map(|edit| match edit.change {
-        Change::Limit { quota, period, .. } => Some(("limits", quota.div_duration_f64(period))),
+        Change::Limit(limit) => Some(("limits", limit.cores())),
         Change::Weight { request, .. } => Some(("requests", request?.1)),
         _ => None,
     });
@@ -97,11 +97,8 @@ fn kubectl(name: &PodName, edits: &[&Edit]) -> Option<String> {
 /// `None` for what systemd sets only on cgroup v2.
 fn property(edit: &Edit, node: &Node) -> Option<String> {
     Some(match (&edit.change, node.cgroup_version) {
-        (Change::Limit { quota, period, .. }, _) => {
-            format!(
-                "CPUQuota={:.0}%",
-                (quota.div_duration_f64(*period) * 100.0 - 1e-6).ceil()
-            )
+        (Change::Limit(limit), _) => {
+            format!("CPUQuota={:.0}%", (limit.cores() * 100.0 - 1e-6).ceil())
         }
         (Change::Weight { to, .. }, 1) => format!("CPUShares={to}"),
         (Change::Weight { to, .. }, _) => format!("CPUWeight={to}"),
@@ -115,10 +112,10 @@ fn property(edit: &Edit, node: &Node) -> Option<String> {
 fn runtime_flag(edit: &Edit, node: &Node) -> Option<String> {
     Some(match &edit.change {
         // `--cpus` also sets the period to its default.
-        Change::Limit { quota, period, .. } if period.as_millis() == 100 => {
-            format!("--cpus={}", quota.as_micros() as f64 / 1e5)
+        Change::Limit(limit) if limit.period.as_millis() == 100 => {
+            format!("--cpus={}", limit.quota.as_micros() as f64 / 1e5)
         }
-        Change::Limit { quota, .. } => format!("--cpu-quota={}", quota.as_micros()),
+        Change::Limit(limit) => format!("--cpu-quota={}", limit.quota.as_micros()),
         &Change::Weight { to, .. } if node.cgroup_version == 1 => format!("--cpu-shares={to}"),
         Change::Cpuset(cpus) => format!("--cpuset-cpus={}", cpu_list(cpus)),
         _ => return None,

@@ -44,7 +44,7 @@ pub fn limit_to_try(finding: &Finding) -> Option<f64> {
     let edits = actions(finding).iter().flat_map(|action| &action.edits);
     let mut own = edits.filter(|edit| edit.cgroup == finding.row.container.cgroup);
     own.find_map(|edit| match edit.change {
-        Change::Limit { quota, period, .. } => Some(quota.div_duration_f64(period)),
+        Change::Limit(limit) => Some(limit.cores()),
         _ => None,
     })
 }

@@ -73,13 +73,9 @@ fn clause(edit: &Edit, finding: &Finding) -> String {
     };
     let verb = |is_higher| if is_higher { "raise" } else { "lower" };
     match &edit.change {
-        &Change::Limit {
-            from,
-            quota,
-            period,
-        } => {
-            let to = quota.div_duration_f64(period);
-            match from {
+        Change::Limit(limit) => {
+            let to = limit.cores();
+            match limit.from {
                 None => format!("limit {it} to {}", in_cores(to)),
                 Some(from) => {
                     let (verb, from) = (verb(to > from), cores(from));

@@ -21,10 +21,10 @@ pub fn writes<'a>(action: &'a Action, node: &Node) -> Vec<Write<'a>> {
 
 pub fn write<'a>(edit: &'a Edit, node: &Node) -> Option<Write<'a>> {
     let (file, value) = match (&edit.change, node.cgroup_version) {
-        (Change::Limit { quota, .. }, 1) => ("cpu.cfs_quota_us", quota.as_micros().to_string()),
-        (Change::Limit { quota, period, .. }, _) => (
+        (Change::Limit(it), 1) => ("cpu.cfs_quota_us", it.quota.as_micros().to_string()),
+        (Change::Limit(it), _) => (
             "cpu.max",
-            format!("{} {}", quota.as_micros(), period.as_micros()),
+            format!("{} {}", it.quota.as_micros(), it.period.as_micros()),
         ),
         (Change::Burst(burst), 1) => ("cpu.cfs_burst_us", burst.as_micros().to_string()),
         (Change::Burst(burst), _) => ("cpu.max.burst", burst.as_micros().to_string()),

@@ -14,13 +14,35 @@ const WORSE: f64 = 0.05;
 /// No action takes another row's wait ratio past this.
 const STARVED: f64 = 0.92;
 
+/// The wait ratio falls to a `share` of itself or by so many `points`, and the stall to its budget
+/// or to the share `stall` of itself.
+#[derive(Clone, Copy)]
+struct Goal {
+    share: f64,
+    points: f64,
+    stall: f64,
+}
+
+/// It aims past what [`Judge::helps`] asks, so as to get there even if the forecast is off.
+const THE_JOB: Goal = Goal {
+    share: 0.42,
+    points: 0.28,
+    stall: 1.0 / 3.0,
+};
+const MOST_OF_THE_JOB: Goal = Goal {
+    share: 0.45,
+    points: 0.2,
+    stall: 0.5,
+};
+
 pub struct Judge<'a> {
     model: &'a Model<'a>,
     budget: Duration,
     before: Vec<Forecast>,
     /// What a further action must do better than.
     standard: Forecast,
-    offers: Vec<Action>,
+    /// Each with its [doubt](Self::doubt).
+    offers: Vec<(Action, f64)>,
 }
 
 struct Tried<'a> {
@@ -48,7 +70,7 @@ impl<'a> Judge<'a> {
             let puts_batch_first =
                 !self.services_harmed_by(&tried).is_empty() && kind != Kind::Cpus;
             if self.is_allowed(&tried) && !puts_batch_first {
-                let is_enough = self.does_the_job(tried.after[TARGET]);
+                let is_enough = self.reaches(THE_JOB, tried.after[TARGET]);
                 allowed.push(tried);
                 if is_enough {
                     allowed.drain(..allowed.len() - 1);
@@ -110,14 +132,14 @@ impl<'a> Judge<'a> {
     /// Writes that help come first, then what does the whole job, then what the owner can set.
     pub fn ranked(mut self) -> Vec<Action> {
         let mut offers = std::mem::take(&mut self.offers);
-        offers.sort_by_cached_key(|action| {
+        offers.sort_by_cached_key(|(action, doubt)| {
             let after = action.expected.unwrap_or(self.before[TARGET]);
             let costs = action.costs.iter();
             let cost: f64 = costs
                 .map(|it| (it.expected_wait_ratio - it.wait_ratio).max(0.0))
                 .sum();
-            let is_enough = self.does_most_of_the_job(after);
-            let score = self.gain(after) / 4.0 - cost / 4.0 - intrusion(action);
+            let is_enough = self.reaches(MOST_OF_THE_JOB, after);
+            let score = self.gain(after) / 4.0 - cost / 4.0 - intrusion(action) - doubt;
             let is_ready = action.has_writes() && self.helps(after);
             (
                 !is_ready,
@@ -126,10 +148,11 @@ impl<'a> Judge<'a> {
                 (-score * 1000.0) as i64,
             )
         });
-        offers
+        offers.into_iter().map(|(action, _)| action).collect()
     }
 
-    fn keep(&mut self, kind: Kind, Tried { draft, after }: &Tried) -> bool {
+    fn keep(&mut self, kind: Kind, tried: &Tried) -> bool {
+        let Tried { draft, after } = tried;
         let (edits, expected, standard) = (draft.edits(), after[TARGET], self.standard);
         let lowers_ratio = expected.wait_ratio <= standard.wait_ratio - WORSE;
         let lowers_stall = standard.stall_p99 > self.budget
@@ -138,11 +161,7 @@ impl<'a> Judge<'a> {
             return false;
         }
         let raises_limit = edits.iter().any(|edit| match edit.change {
-            Change::Limit {
-                from,
-                quota,
-                period,
-            } => from.is_some_and(|from| quota.div_duration_f64(period) > from),
+            Change::Limit(limit) => limit.from.is_some_and(|from| limit.cores() > from),
             _ => false,
         });
         let mut costs: Vec<_> = (self.others(draft))
@@ -155,13 +174,14 @@ impl<'a> Judge<'a> {
             .collect();
         let rise = |cost: &Cost| cost.expected_wait_ratio - cost.wait_ratio;
         costs.sort_by(|a, b| rise(b).total_cmp(&rise(a)));
-        self.offers.push(Action {
+        let action = Action {
             kind,
             edits,
             expected: Some(expected),
             is_guess: raises_limit && self.model.hides_demand(TARGET),
             costs,
-        });
+        };
+        self.offers.push((action, self.doubt(tried)));
         true
     }
 
@@ -219,23 +239,22 @@ impl<'a> Judge<'a> {
                 >= (after.throttled_period_ratio * 2.0).max(0.5)
     }
 
-    fn does_most_of_the_job(&self, after: Forecast) -> bool {
+    fn reaches(&self, goal: Goal, after: Forecast) -> bool {
         let before = self.before[TARGET];
-        after.wait_ratio
-            <= (before.wait_ratio * 0.45)
-                .max(before.wait_ratio - 0.2)
-                .max(NOTICEABLE)
-            && after.stall_p99 <= (before.stall_p99 / 2).max(self.budget)
+        let ratio = (before.wait_ratio * goal.share).max(before.wait_ratio - goal.points);
+        after.wait_ratio <= ratio.max(NOTICEABLE)
+            && after.stall_p99 <= before.stall_p99.mul_f64(goal.stall).max(self.budget)
     }
 
-    /// It aims past what [`Self::helps`] asks, so as to get there even if the forecast is off.
-    fn does_the_job(&self, after: Forecast) -> bool {
-        let before = self.before[TARGET];
-        after.wait_ratio
-            <= (before.wait_ratio * 0.42)
-                .max(before.wait_ratio - 0.28)
-                .max(NOTICEABLE)
-            && after.stall_p99 <= (before.stall_p99 / 3).max(self.budget)
+    /// By how much a wait ratio could be off, if a demand that was guessed at is really another.
+    fn doubt(&self, Tried { draft, after }: &Tried) -> f64 {
+        let extremes = self.model.extreme_forecasts(&draft.scene);
+        let off = |extreme: Vec<Forecast>| {
+            let loads = self.others(draft).chain([TARGET]);
+            let off = loads.map(|it| (extreme[it].wait_ratio - after[it].wait_ratio).abs());
+            off.fold(0.0, f64::max)
+        };
+        extremes.into_iter().flatten().map(off).fold(0.0, f64::max)
     }
 }
 
@@ -249,7 +268,7 @@ fn forecast(mut draft: Draft) -> Tried {
 fn intrusion(action: &Action) -> f64 {
     let by_hand = action.edits.iter().filter(|edit| !edit.follows);
     let of_edits = by_hand.map(|edit| match edit.change {
-        Change::Limit { from: None, .. } => 0.15,
+        Change::Limit(limit) if limit.from.is_none() => 0.15,
         Change::Idle | Change::Burst(_) | Change::Threads { .. } => 0.1,
         Change::Move => 0.2,
         Change::Weight { .. } => 0.06,

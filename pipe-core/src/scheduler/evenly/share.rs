@@ -1,11 +1,9 @@
 //! How the CPUs are shared out at one instant, among the threads that are runnable then.
-//!
-//! Turns are left out: two threads on one CPU each run at half speed.
 
 use std::collections::BTreeMap;
 
-use super::scene::{GroupIndex, LoadIndex, Scene};
-use crate::model::scheduling::Cpus;
+use crate::scheduler::scene::{GroupIndex, LoadIndex, Scene};
+use crate::scheduler::weights::{of_a_thread, of_groups};
 
 /// The kernel keeps a twentieth of a CPU from real-time threads.
 const REAL_TIME_SHARE: f64 = 0.95;
@@ -25,9 +23,8 @@ struct Pool {
 
 impl<'a> Sharer<'a> {
     pub fn new(scene: &'a Scene) -> Self {
-        let all: Cpus = (scene.loads.iter().flat_map(|load| &load.cpus).copied()).collect();
         let mut pools = BTreeMap::<Vec<bool>, f64>::new();
-        for cpu in all {
+        for cpu in scene.cpus() {
             let admits = scene.loads.iter().map(|load| load.cpus.contains(&cpu));
             *pools.entry(admits.collect()).or_default() += 1.0;
         }
@@ -48,7 +45,7 @@ impl<'a> Sharer<'a> {
         let left: Vec<_> = (self.pools.iter().zip(&mut placed))
             .map(|(pool, threads)| self.serve_real_time(pool, threads, &mut cores))
             .collect();
-        let weights = self.weights(&placed);
+        let weights = of_groups(self.scene, &placed);
         for ((threads, weights), left) in placed.iter().zip(&weights).zip(left) {
             self.share_out(Scene::ROOT, left, threads, weights, &mut cores);
         }
@@ -63,13 +60,13 @@ impl<'a> Sharer<'a> {
         if self.pools.len() == 1 {
             return vec![threads.to_vec()];
         }
-        let weights = self.weights(&[threads.to_vec()]).remove(0);
+        let weights = of_groups(self.scene, &[threads.to_vec()]).remove(0);
         let mut placed = vec![vec![0.0; threads.len()]; self.pools.len()];
         let mut carried = vec![0.0; self.pools.len()];
         for &load in (self.placing_order.iter()).filter(|&&load| threads[load] > 0.0) {
             let lots = threads[load].ceil().min(LOTS);
             let lot = threads[load] / lots;
-            let weight = lot * self.weight_of_a_thread(load, threads, &weights);
+            let weight = lot * of_a_thread(self.scene, load, threads, &weights);
             for _ in 0..lots as u32 {
                 let burden = |at: usize| {
                     let free = self.pools[at].cpus - placed[at].iter().sum::<f64>();
@@ -93,26 +90,6 @@ impl<'a> Sharer<'a> {
         placed
     }
 
-    /// Its part of the weight of its topmost group. `weights` has those of the busy groups.
-    fn weight_of_a_thread(&self, load: LoadIndex, threads: &[f64], weights: &[f64]) -> f64 {
-        let scene = self.scene;
-        let of_a_thread = f64::from(scene.default_weight);
-        let inside = |group| {
-            let below = (0..weights.len()).filter(|&it| scene.groups[it].parent == Some(group));
-            let own = (0..threads.len()).filter(|&it| scene.loads[it].group == group);
-            below
-                .map(|it| weights[it])
-                .chain(own.map(|it| threads[it] * of_a_thread))
-                .sum::<f64>()
-        };
-        let groups = scene
-            .lineage(scene.loads[load].group)
-            .filter(|&it| it != Scene::ROOT);
-        groups.fold(of_a_thread, |weight, group| {
-            weight * weights[group] / inside(group)
-        })
-    }
-
     /// Takes the real-time threads out of `threads`, and returns the cores that they leave.
     fn serve_real_time(&self, pool: &Pool, threads: &mut [f64], cores: &mut [f64]) -> f64 {
         let mut taken = 0.0;
@@ -125,29 +102,6 @@ impl<'a> Sharer<'a> {
             }
         }
         pool.cpus - taken
-    }
-
-    /// Each group's weight in each pool. The kernel splits it in proportion to the weight of what
-    /// the group has to run there.
-    fn weights(&self, placed: &[Vec<f64>]) -> Vec<Vec<f64>> {
-        let scene = self.scene;
-        let mut weights = vec![vec![0.0; scene.groups.len()]; placed.len()];
-        for (weights, threads) in weights.iter_mut().zip(placed) {
-            for (load, threads) in scene.loads.iter().zip(threads) {
-                weights[load.group] += threads * f64::from(scene.default_weight);
-            }
-        }
-        for (at, group) in scene.groups.iter().enumerate().rev() {
-            let inside: f64 = weights.iter().map(|weights| weights[at]).sum();
-            let Some(parent) = group.parent.filter(|_| inside > 0.0) else {
-                continue;
-            };
-            for weights in &mut weights {
-                weights[at] *= scene.weight_of(at) / inside;
-                weights[parent] += weights[at];
-            }
-        }
-        weights
     }
 
     /// Shares a group's cores among its children by weight. What one cannot use goes to the rest.
