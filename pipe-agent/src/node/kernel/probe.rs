@@ -127,7 +127,7 @@ impl Probe {
         self.cpus.has(cpu)
     }
 
-    pub fn caveats(&self) -> Vec<Caveat> {
+    pub fn caveats(&self) -> Result<Vec<Caveat>, Error> {
         caveats(&self.task_iter_request[0])
     }
 

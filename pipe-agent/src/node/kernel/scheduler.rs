@@ -6,6 +6,7 @@ use super::btf::Types;
 use super::error::Error;
 use super::programs::Programs;
 use super::shared::Shared;
+use crate::node::failures::if_present;
 
 /// The hooks send events while they hold a run-queue lock, and sleeping there would hang the node.
 pub fn check_preemption(types: &Types) -> Result<(), Error> {
@@ -31,21 +32,23 @@ pub enum Caveat {
 }
 
 /// Core scheduling is as the task iterator last saw it.
-pub(super) fn caveats(seen: &TaskIterRequest) -> Vec<Caveat> {
-    let sched_ext = is_sched_ext_loaded().then_some(Caveat::SchedExt);
+pub(super) fn caveats(seen: &TaskIterRequest) -> Result<Vec<Caveat>, Error> {
+    let sched_ext = is_sched_ext_loaded()?.then_some(Caveat::SchedExt);
     let core = (seen.core_enabled.get() != 0).then_some(Caveat::CoreScheduling);
-    sched_ext.into_iter().chain(core).collect()
+    Ok(sched_ext.into_iter().chain(core).collect())
 }
 
 /// For programs that were loaded only to try them.
 pub fn find_caveats(mut programs: Programs) -> Result<Vec<Caveat>, Error> {
     let request = Shared::new(programs.take_map("TASK_ITER_REQUEST"), 1)?;
     programs.iterate_tasks()?;
-    Ok(caveats(&request[0]))
+    caveats(&request[0])
 }
 
 /// A kernel without sched_ext has no such file.
-fn is_sched_ext_loaded() -> bool {
-    let state = std::fs::read_to_string("/sys/kernel/sched_ext/state");
-    state.is_ok_and(|state| state.trim() != "disabled")
+fn is_sched_ext_loaded() -> Result<bool, Error> {
+    const STATE: &str = "/sys/kernel/sched_ext/state";
+    let state = if_present(std::fs::read_to_string(STATE));
+    let state = state.map_err(|error| Error::Read(format!("{STATE}: {error}")))?;
+    Ok(state.is_some_and(|state| state.trim() != "disabled"))
 }

@@ -219,7 +219,10 @@ impl Live {
     }
 
     fn follow_scheduler(&mut self) {
-        let known = std::mem::replace(&mut self.caveats, self.probe.caveats());
+        let known = match self.probe.caveats() {
+            Ok(caveats) => std::mem::replace(&mut self.caveats, caveats),
+            Err(error) => return Failure::Kernel.report(error),
+        };
         let new = self.caveats.iter().filter(|it| !known.contains(it));
         new.for_each(|caveat| tracing::warn!("{caveat}"));
     }
