@@ -152,7 +152,7 @@ spec:
             limits:
               memory: 256Mi
             requests:
-              cpu: 10m
+              cpu: 50m
               memory: 96Mi
           securityContext:
             readOnlyRootFilesystem: true

@@ -36,7 +36,8 @@ hostPaths:
 # There is no CPU limit: a throttled agent would fall behind just when the node is busy.
 resources:
   requests:
-    cpu: 10m
+    # It uses about 10m, and up to three times that while someone profiles.
+    cpu: 50m
     # Enough for 64 CPUs. docs/scale.md has other sizes of node.
     memory: 96Mi
   limits:

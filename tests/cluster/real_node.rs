@@ -46,8 +46,7 @@ fn story(driver: CgroupDriver, values: &[&str]) -> Result<()> {
         "spec": spinner(0, json!({"requests": {"cpu": "200m"}, "limits": {"cpu": "300m"}})),
     });
     let mut node = Node::boot(&plane, driver, &[limited])?;
-    // An emulated debug build needs far more than the default request, or the hogs starve it.
-    chart::install(&plane, &[values, &["resources.requests.cpu=300m"]].concat())?;
+    chart::install(&plane, values)?;
     let setup = PrometheusSetup {
         scrape_configs: vec![patient(chart::scrape_config(&plane)?)],
         ..PrometheusSetup::default()
