@@ -1,7 +1,7 @@
 //! The two kinds of guest, and how their programs are come by on an amd64 host.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
+use std::{env, fmt};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
@@ -86,9 +86,8 @@ impl Architecture {
 }
 
 fn programs(suite: &Path, busybox: PathBuf) -> Result<[(PathBuf, &'static str); 4]> {
-    let binaries = suite
-        .ancestors()
-        .nth(2)
+    let own = suite.ancestors().nth(2).map(Path::to_owned);
+    let binaries = (env::var_os("PIPE_TEST_BIN_DIR").map(PathBuf::from).or(own))
         .context("the suite is in no build")?;
     Ok([
         (binaries.join("pipe-agent"), "pipe-agent"),
