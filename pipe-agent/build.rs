@@ -32,10 +32,10 @@ fn compile() -> Result<(), Box<dyn std::error::Error>> {
     {
         return Err(toolchain.explain("cannot compile the eBPF programs").into());
     }
-    std::fs::copy(
-        pipe_build::object_path(&target_dir),
-        out_dir.join("pipe-ebpf.o"),
-    )?;
+    for name in ["pipe-ebpf", "detail"] {
+        let object = pipe_build::object_path(&target_dir).with_file_name(name);
+        std::fs::copy(object, out_dir.join(format!("{name}.o")))?;
+    }
     Ok(())
 }
 

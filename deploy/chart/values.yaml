@@ -23,6 +23,11 @@ agent:
     enabled: true
     port: 19474
     history: 1h
+  # Lets `kubectl pipe profile --stacks` see what code runs, in every tenant's containers.
+  stacks:
+    enabled: false
+  # Also measures wake-up delays, as pipe_wakeup_delay_seconds. That costs each wake-up more.
+  wakeups: false
   # Host cgroups deeper than this count under their ancestor at this depth. Containers never do.
   cgroupDepth: null
   extraArgs: []

@@ -68,5 +68,11 @@ pub struct Layout {
     pub tg_parent: u16,
     pub task_exec_start: u16,
     pub rq_core_enabled: u16,
-    pub unused: [u16; 2],
+
+    pub task_tgid: u16,
+    pub task_leader: u16,
+    pub task_mm: u16,
+    pub task_runtime: u16,
+    pub task_nvcsw: u16,
+    pub task_start_time: u16,
 }

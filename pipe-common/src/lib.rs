@@ -14,6 +14,7 @@
 pub mod bucket;
 pub mod config;
 pub mod counter;
+pub mod detail;
 pub mod draw;
 pub mod event;
 pub mod kernel;

@@ -110,6 +110,7 @@ pub fn second() -> Sample {
         losses: Vec::new(),
         interrupted: None,
         scheduling: None,
+        detail: None,
         merged: None,
     }
 }

@@ -77,6 +77,41 @@ impl<A: Access> TaskStruct<A> {
     }
 }
 
+/// What only the programs that look at single threads read.
+#[allow(dead_code, reason = "this file is part of two programs")]
+impl<A: Access> TaskStruct<A> {
+    #[inline(always)]
+    pub fn process_id(self) -> u32 {
+        field!(self.task_tgid)
+    }
+
+    /// The thread whose name is the process's.
+    #[inline(always)]
+    pub fn leader(self) -> Self {
+        Self::at(field!(self.task_leader))
+    }
+
+    #[inline(always)]
+    pub fn address_space(self) -> u64 {
+        read::<Probed, _>(self.0, config!(layout.task_mm))
+    }
+
+    #[inline(always)]
+    pub fn run_time(self) -> u64 {
+        field!(self.task_runtime)
+    }
+
+    #[inline(always)]
+    pub fn sleeps(self) -> u64 {
+        field!(self.task_nvcsw)
+    }
+
+    #[inline(always)]
+    pub fn started_at(self) -> u64 {
+        field!(self.task_start_time)
+    }
+}
+
 impl<A: Access> Task for TaskStruct<A> {
     type Queue = CfsRq<A>;
 

@@ -1,9 +1,7 @@
 //! The programs' entry points. Each unpacks the kernel's arguments and calls the module of
 //! [`pipe_common::kernel::hooks`] that says what it measures and how.
 
-use aya_ebpf::bindings::seq_file;
 use aya_ebpf::helpers::bpf_get_smp_processor_id;
-use aya_ebpf::helpers::generated::bpf_seq_write;
 use aya_ebpf::macros::{btf_tracepoint, fentry, kprobe};
 use aya_ebpf::programs::{BtfTracePointContext, FEntryContext, ProbeContext};
 use pipe_common::kernel::hooks::{migrate, switch, task_iter, throttle};
@@ -11,6 +9,7 @@ use pipe_common::kernel::scheduler::{Group, Queue, Task};
 use pipe_common::kernel::verifier::opaque;
 
 use crate::fields::{Direct, Probed, Rq, TaskGroup, TaskStruct};
+use crate::iterator::TaskIterContext;
 use crate::maps::{Kernel, TASK_ITER_REQUEST, no_result};
 
 /// Measures CPU usage and waits, at every context switch.
@@ -80,15 +79,6 @@ extern "C" fn pipe_throttle_point(group: u64, run_queue: u64, is_release: u32) -
     no_result()
 }
 
-/// `bpf_iter__task`
-#[repr(C)]
-struct TaskIterContext {
-    /// `bpf_iter_meta`, which starts with the output.
-    meta: *const *mut seq_file,
-    /// 0 in the last call.
-    task: usize,
-}
-
 /// Visits every thread, to set baselines or to list the waits that have not ended.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
@@ -105,9 +95,7 @@ extern "C" fn pipe_task_iter(context: &TaskIterContext) -> i32 {
     if now == 0 {
         task_iter::set_baselines(&Kernel, task);
     } else if let Some(wait) = task_iter::unfinished_wait(&Kernel, task, now) {
-        let (record, length) = (core::ptr::from_ref(wait), size_of_val(wait) as u32);
-        // SAFETY: the kernel passes a valid context, and the record is as long as stated.
-        unsafe { bpf_seq_write(*context.meta, record.cast(), length) };
+        context.write(wait);
     }
     0
 }

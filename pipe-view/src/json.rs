@@ -17,12 +17,14 @@ use serde::{Serialize, Serializer};
 
 mod advice;
 mod baseline;
+mod threads;
 
 use crate::contents::{Contents, Line};
 use crate::text::seconds;
 use crate::words;
 use advice::{Action, Trial, WhatIf};
 use baseline::Change;
+use threads::{Threads, WakeupDelay};
 
 /// Gives the culprits to list for a row.
 pub type CulpritsOf<'a> = &'a dyn Fn(&Finding) -> Vec<snapshot::Culprit>;
@@ -135,6 +137,8 @@ struct Node<'a> {
     kernel: &'a str,
     hooks: &'a str,
     has_settings: bool,
+    threads_seconds: f64,
+    stacks_seconds: f64,
     merged: Vec<Range>,
     lost_events: u64,
     lost_events_by_reason: BTreeMap<&'a str, u64>,
@@ -148,6 +152,8 @@ impl<'a> Node<'a> {
             kernel: &node.kernel,
             hooks: node.hooks.name(),
             has_settings: reported.has_settings,
+            threads_seconds: seconds(snapshot.coverage.threads),
+            stacks_seconds: seconds(snapshot.coverage.stacks),
             merged: snapshot.merged.iter().map(Range::new).collect(),
             lost_events: losses.values().fold(0, |sum, &n| sum.saturating_add(n)),
             lost_events_by_reason: losses.iter().map(|(loss, &n)| (loss.reason(), n)).collect(),
@@ -196,7 +202,9 @@ struct Cgroup<'a> {
     stall: Stall,
     wait: Wait,
     throttle: Throttle,
+    wakeup_delay: Option<WakeupDelay>,
     interrupted_seconds: Option<f64>,
+    threads: Vec<Threads<'a>>,
     culprits: Vec<Culprit<'a>>,
     caused_wait_seconds: f64,
     verdict: &'a str,
@@ -247,7 +255,9 @@ impl<'a> Cgroup<'a> {
             stall: Stall::new(finding),
             wait: Wait::new(row),
             throttle: Throttle::new(row),
+            wakeup_delay: row.wakeup_delays.as_ref().map(WakeupDelay::new),
             interrupted_seconds: row.interrupted.map(seconds),
+            threads: row.threads.iter().map(Threads::new).collect(),
             culprits: culprits.collect(),
             caused_wait_seconds: seconds(row.caused),
             verdict: finding.verdict.name(),

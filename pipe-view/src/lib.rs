@@ -9,9 +9,11 @@ mod contents;
 mod html;
 mod json;
 mod outlook;
+mod stacks;
 mod table;
 #[cfg(test)]
 mod tests;
 pub mod text;
+mod threads;
 pub mod tui;
 mod words;

@@ -62,7 +62,9 @@ pub fn recording(nodes: &[Vec<Sample>]) -> NamedTempFile {
     for (index, samples) in (0..).zip(nodes) {
         let mut about = node();
         about.name = format!("n{}", index + 1);
-        writer.write(&Message::Node(NodeIndex(index), about)).unwrap();
+        writer
+            .write(&Message::Node(NodeIndex(index), about))
+            .unwrap();
         for sample in samples {
             let message = Message::Sample(NodeIndex(index), sample.clone());
             writer.write(&message).unwrap();
@@ -81,7 +83,11 @@ pub fn merged(samples: &[Sample]) -> NamedTempFile {
     }
     let (frames, mut counts) = (look_back.last(hour).frames, FrameCounts::default());
     frames.iter().for_each(|frame| counts.add(Kind::of(frame)));
-    let all = [vec![file_header()], frames, vec![end_frame(&counts).unwrap()]];
+    let all = [
+        vec![file_header()],
+        frames,
+        vec![end_frame(&counts).unwrap()],
+    ];
     let file = NamedTempFile::new().unwrap();
     std::fs::write(&file, all.concat().concat()).unwrap();
     file

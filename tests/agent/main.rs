@@ -17,9 +17,11 @@ mod pipes;
 mod profile;
 mod ranges;
 mod recordings;
+mod stacks;
 mod steady_counters;
 mod stream;
 mod survival;
+mod threads;
 mod top;
 
 /// Runs loads that share a CPU until they have taken turns, however busy the machine is.

@@ -34,14 +34,24 @@ fn an_incident_is_listed_and_its_range_gives_its_own_figures_and_advice() {
     let (from, to) = ("2026-12-25T03:07:00.000Z", "2026-12-25T03:07:25.000Z");
     assert_eq!(told, [from, to, CART, "neighbor"]);
     assert_eq!(incident["culprit"]["name"], BACKUP);
-    assert!(report(&file, &[]).stdout.contains("add --from 03:07:00 --to 03:07:25\n"));
+    assert!(
+        report(&file, &[])
+            .stdout
+            .contains("add --from 03:07:00 --to 03:07:25\n")
+    );
 
     let (part, warnings) = json(&file, &["--from", from, "--to", to]);
     let cart = row(&part, CART);
     assert_eq!((&part["duration_seconds"], &*warnings), (&json!(25.0), ""));
-    assert_eq!([&cart["wait"]["seconds"], &cart["wait"]["ratio"]], [15.0, 0.75]);
+    assert_eq!(
+        [&cart["wait"]["seconds"], &cart["wait"]["ratio"]],
+        [15.0, 0.75]
+    );
     assert_ne!(cart["advice"], row(&whole, CART)["advice"]);
-    for range in [["--from=7m", "--to=445s"], ["--from=03:07", "--to=03:07:25"]] {
+    for range in [
+        ["--from=7m", "--to=445s"],
+        ["--from=03:07", "--to=03:07:25"],
+    ] {
         assert_eq!(json(&file, &range).0, part);
     }
 }
@@ -52,12 +62,27 @@ fn a_range_that_misses_the_recording_is_an_error_and_one_that_overhangs_a_warnin
     for (range, code, complaint) in [
         (&["--from=2m"][..], 1, &*format!("is outside {has}")),
         (&["--to=02:59"], 1, &format!("is outside {has}")),
-        (&["--from=30s", "--to=03:00:10"], 1, "does not end after it starts"),
-        (&["--from=yesterday"], 2, "expected a time from the recording's start"),
-        (&["--from=02:59", "--to=10s"], 0, &format!("reaches beyond {has}")),
+        (
+            &["--from=30s", "--to=03:00:10"],
+            1,
+            "does not end after it starts",
+        ),
+        (
+            &["--from=yesterday"],
+            2,
+            "expected a time from the recording's start",
+        ),
+        (
+            &["--from=02:59", "--to=10s"],
+            0,
+            &format!("reaches beyond {has}"),
+        ),
     ] {
         let run = report(FIXTURE, range);
-        assert!(run.status.code() == Some(code) && run.stderr.contains(complaint), "{run:?}");
+        assert!(
+            run.status.code() == Some(code) && run.stderr.contains(complaint),
+            "{run:?}"
+        );
     }
 }
 
@@ -74,11 +99,17 @@ fn merged_samples_keep_totals_snap_a_range_and_refuse_a_what_if() {
     assert!(report(&file, &[]).stdout.contains("The look-back merged"));
 
     let (sliver, warnings) = json(&file, &["--from=60s", "--to=62s"]);
-    assert!(warnings.contains("cuts through merged samples, so it snaps to"), "{warnings}");
+    assert!(
+        warnings.contains("cuts through merged samples, so it snaps to"),
+        "{warnings}"
+    );
     assert!(sliver["duration_seconds"].as_f64() > Some(10.0));
     let (incident, warnings) = json(&file, &["--from=7m", "--to=445s", "--what-if=0.1"]);
     assert_eq!(warnings, "");
-    assert_eq!(row(&incident, CART)["what_if"][0]["throttled_period_ratio"], 1.0);
+    assert_eq!(
+        row(&incident, CART)["what_if"][0]["throttled_period_ratio"],
+        1.0
+    );
 }
 
 #[test]
@@ -96,34 +127,71 @@ fn a_baseline_follows_a_replaced_pod_and_warns_of_another_load() {
     let flag = format!("--baseline={}", before.path().display());
     let after = run("cart-b", 60, 300, 0);
     let (compared, warnings) = json(&after, &[&flag]);
-    let (baseline, (earlier, _)) = (&row(&compared, "shop/cart-b/app")["baseline"], json(&before, &[]));
+    let (baseline, (earlier, _)) = (
+        &row(&compared, "shop/cart-b/app")["baseline"],
+        json(&before, &[]),
+    );
     for key in ["wait", "stall", "throttle", "cpu_seconds", "verdict"] {
-        assert_eq!(baseline[key], row(&earlier, "shop/cart-a/app")[key], "{key}");
+        assert_eq!(
+            baseline[key],
+            row(&earlier, "shop/cart-a/app")[key],
+            "{key}"
+        );
     }
     let throttled = json!({"before": 0.4, "after": 0.0, "outcome": "better"});
-    assert_eq!(baseline["change"]["throttled_seconds_per_second"], throttled);
+    assert_eq!(
+        baseline["change"]["throttled_seconds_per_second"],
+        throttled
+    );
     assert_eq!(warnings, "");
     let table = report(&after, &[&flag]).stdout;
-    assert!(table.contains("Better: shop/cart-b/app.\nWithin noise: shop/db-0/app.\n"), "{table}");
+    assert!(
+        table.contains("Better: shop/cart-b/app.\nWithin noise: shop/db-0/app.\n"),
+        "{table}"
+    );
 
     let (_, warnings) = json(run("cart-b", 60, 100, 0), &[&flag]);
-    assert!(warnings.contains("it used 0.30 cores before, and 0.10 now"), "{warnings}");
+    assert!(
+        warnings.contains("it used 0.30 cores before, and 0.10 now"),
+        "{warnings}"
+    );
 }
 
 #[test]
 fn a_baseline_can_be_a_range_and_is_never_overwritten() {
     let file = recording(&[spike()]);
     let path = file.path().to_str().unwrap();
-    let ranges = ["--baseline", path, "--baseline-to=7m", "--from=7m", "--to=445s"];
-    assert_eq!(row(&json(&file, &ranges).0, CART)["baseline"]["change"]["outcome"], "worse");
+    let ranges = [
+        "--baseline",
+        path,
+        "--baseline-to=7m",
+        "--from=7m",
+        "--to=445s",
+    ];
+    assert_eq!(
+        row(&json(&file, &ranges).0, CART)["baseline"]["change"]["outcome"],
+        "worse"
+    );
 
     for (args, complaint) in [
-        (["--baseline", path, "--output-file", path], "would overwrite"),
-        (["--baseline", path, "--baseline-from", "1h"], "as the baseline: the range"),
-        (["--baseline", "/dev/null", "-o", "json"], "as the baseline: it is empty"),
+        (
+            ["--baseline", path, "--output-file", path],
+            "would overwrite",
+        ),
+        (
+            ["--baseline", path, "--baseline-from", "1h"],
+            "as the baseline: the range",
+        ),
+        (
+            ["--baseline", "/dev/null", "-o", "json"],
+            "as the baseline: it is empty",
+        ),
     ] {
         let run = report(FIXTURE, &args);
-        assert!(run.status.code() == Some(1) && run.stderr.contains(complaint), "{run:?}");
+        assert!(
+            run.status.code() == Some(1) && run.stderr.contains(complaint),
+            "{run:?}"
+        );
     }
 }
 
@@ -131,17 +199,30 @@ fn a_baseline_can_be_a_range_and_is_never_overwritten() {
 fn the_table_leads_with_harm_and_folds_healthy_rows_only_on_a_terminal() {
     let file = recording(&[spike()]);
     let piped = report(&file, &[]).stdout;
-    let order = ["1 of 5 containers was slowed", "  why ", "Incidents", "VERDICT", "shop/db-0/app"];
+    let order = [
+        "1 of 5 containers was slowed",
+        "  why ",
+        "Incidents",
+        "VERDICT",
+        "shop/db-0/app",
+    ];
     let order = order.map(|text| piped.find(text));
     assert!(order[0].is_some() && order.is_sorted(), "{piped}");
 
     let screen = |flags: &str| {
         let (program, file) = (binary("pipe-agent"), file.path());
-        let script = format!("'{}' report '{}' {flags}", program.display(), file.display());
+        let script = format!(
+            "'{}' report '{}' {flags}",
+            program.display(),
+            file.display()
+        );
         Terminal::run(&script).screen_with("These samples")
     };
     let folded = screen("");
-    assert!(folded.contains("Not shown: 4 healthy.") && !folded.contains("db-0"), "{folded}");
+    assert!(
+        folded.contains("Not shown: 4 healthy.") && !folded.contains("db-0"),
+        "{folded}"
+    );
     assert!(screen("--all").contains("shop/db-0/app"));
 }
 

@@ -49,14 +49,23 @@ fn profile_reads_the_look_back_through_a_socket_that_only_root_can_open() {
     let by_port = format!("--stream-port={port}");
     let run = |args: &[&str]| Background::spawn(&mut agent(args)).wait();
     let absent = run(&["profile", "--since=1m", &by_socket]);
-    assert!(absent.stderr.contains("only a running `serve` keeps one"), "{absent:?}");
+    assert!(
+        absent.stderr.contains("only a running `serve` keeps one"),
+        "{absent:?}"
+    );
 
     // The next agent takes the place of one that was killed, but not of one that runs.
     Server::start(&[&by_socket]).stop(Signal::KILL);
     let server = Server::start(&[&by_socket, &by_port]);
     let second = run(&["serve", "--listen=127.0.0.1:0", &by_socket]);
-    assert!(second.stderr.contains("choose another --stream-socket"), "{second:?}");
-    assert_eq!(socket.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert!(
+        second.stderr.contains("choose another --stream-socket"),
+        "{second:?}"
+    );
+    assert_eq!(
+        socket.metadata().unwrap().permissions().mode() & 0o777,
+        0o600
+    );
 
     let from = humantime::format_rfc3339(SystemTime::now() - Duration::from_secs(1));
     let web = Cgroup::scratch().child("web").with_limit(0.1);
@@ -64,11 +73,18 @@ fn profile_reads_the_look_back_through_a_socket_that_only_root_can_open() {
     load.run_for(Duration::from_secs(1));
     web.settle();
     let from = format!("--from={from}");
-    let ways = [["--since=1h", &by_socket], [&from, &by_socket], ["--since=1m", &by_port]];
+    let ways = [
+        ["--since=1h", &by_socket],
+        [&from, &by_socket],
+        ["--since=1m", &by_port],
+    ];
     let spawn = |way| Background::spawn(agent(&["profile", "-o=json"]).args(way));
     for run in ways.map(spawn).map(Background::wait) {
         let report = Report::parse(&run.stdout);
-        let (waited, kernel) = (report.row(&web).number("wait.seconds"), load.schedstat().wait);
+        let (waited, kernel) = (
+            report.row(&web).number("wait.seconds"),
+            load.schedstat().wait,
+        );
         pipe_tests::assert_within(0.01, "wait", waited, kernel.as_secs_f64());
         assert_eq!(report.row(&web)["verdict"], "throttled");
     }
@@ -78,7 +94,11 @@ fn profile_reads_the_look_back_through_a_socket_that_only_root_can_open() {
 #[test]
 fn the_unit_serves_the_socket_that_profile_reads() {
     let unit = include_str!("../../deploy/pipe-agent.service");
-    let value = |key| unit.lines().find_map(|line| line.strip_prefix(key)).unwrap();
+    let value = |key| {
+        unit.lines()
+            .find_map(|line| line.strip_prefix(key))
+            .unwrap()
+    };
     let socket = value("Environment=PIPE_STREAM_SOCKET=");
     assert!(socket.starts_with(&format!("/run/{}/", value("RuntimeDirectory="))));
     let help = Background::spawn(&mut agent(&["profile", "--help"])).wait();

@@ -3,6 +3,8 @@
 mod accuracy;
 mod churn;
 mod install;
+mod languages;
 mod soak;
 mod survival;
+mod wakeups;
 mod what_if;

@@ -114,6 +114,11 @@ impl<'a> Row<'a> {
         self.0["culprits"].as_array().into_iter().flatten().map(Row)
     }
 
+    /// Its groups of threads, the busiest first.
+    pub fn threads(self) -> impl Iterator<Item = Self> {
+        self.0["threads"].as_array().into_iter().flatten().map(Row)
+    }
+
     /// The seconds of this row's waiting that are blamed on `culprit`.
     pub fn blame(self, culprit: &Cgroup) -> f64 {
         let path = culprit.path();

@@ -92,7 +92,7 @@ fn full(sh: &Shell) -> Result<()> {
     let advice_on_v2 = vm::Arguments::parse_from(advice_on_v2.split(' '));
     let stages = [
         ("test", suite::test(sh, None)),
-        ("slow", suite::run(sh, "slow", &[])),
+        ("slow", suite::slow(sh)),
         ("advice", suite::advice(sh)),
         ("advice on cgroup v2", vm::run(sh, &advice_on_v2)),
         ("cluster", cluster::run(sh, &cluster)),

@@ -49,6 +49,20 @@ pub fn test(sh: &Shell, filter: Option<&str>) -> Result<()> {
     Ok(())
 }
 
+pub fn slow(sh: &Shell) -> Result<()> {
+    let languages = [
+        ("c++", "g++"),
+        ("go", "golang-go"),
+        ("jcmd", "default-jdk-headless"),
+        ("node", "nodejs"),
+    ];
+    host::install(
+        sh,
+        &[&languages[..], &[("runqlat", "libbpf-tools")]].concat(),
+    )?;
+    run(sh, "slow", &[])
+}
+
 /// All of the suite `advice`.
 pub fn advice(sh: &Shell) -> Result<()> {
     host::install(sh, &[("ip", "iproute2")])?;

@@ -1,4 +1,5 @@
 {{- $agent := .Values.agent -}}
+{{- $hasStacks := ($agent.stacks).enabled | default false -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -48,6 +49,12 @@ spec:
             - --stream-port={{ $agent.stream.port }}
             - --history={{ $agent.stream.history }}
             {{- end }}
+            {{- if $hasStacks }}
+            - --allow-stacks
+            {{- end }}
+            {{- if $agent.wakeups }}
+            - --wakeups
+            {{- end }}
             {{- if not (kindIs "invalid" $agent.cgroupDepth) }}
             - --cgroup-depth={{ int $agent.cgroupDepth }}
             {{- end }}
@@ -96,7 +103,9 @@ spec:
             allowPrivilegeEscalation: false
             capabilities:
               drop: [ALL]
-              add: {{ toJson .Values.capabilities }}
+              {{- /* Symbols are in other processes' memory and files, and the kernel's addresses are hidden. */}}
+              {{- $forSymbols := ternary (list "SYS_PTRACE" "SYS_ADMIN" "DAC_READ_SEARCH" "SYSLOG") list (eq $hasStacks true) }}
+              add: {{ concat .Values.capabilities $forSymbols | uniq | toJson }}
             seccompProfile:
               type: RuntimeDefault
             # The runtimes' own policies forbid eBPF, or a look at other containers' threads.

@@ -24,6 +24,7 @@ pub enum Failure {
     NodeCpu,
     Kernel,
     Connection,
+    Symbols,
 }
 
 #[derive(Clone, Copy)]
@@ -41,7 +42,7 @@ static TALLIES: Mutex<[Tally; Failure::LABELS.len()]> = Mutex::new(
 );
 
 impl Failure {
-    const LABELS: [(Self, &str); 9] = [
+    const LABELS: [(Self, &str); 10] = [
         (Self::CgroupTree, "cgroup_tree"),
         (Self::CgroupGone, "cgroup_gone"),
         (Self::CgroupPath, "cgroup_path"),
@@ -51,6 +52,7 @@ impl Failure {
         (Self::NodeCpu, "node_cpu"),
         (Self::Kernel, "kernel"),
         (Self::Connection, "connection"),
+        (Self::Symbols, "symbols"),
     ];
 
     pub fn report(self, message: impl Display) {

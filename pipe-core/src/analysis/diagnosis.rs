@@ -1,15 +1,20 @@
 //! What lies behind a verdict: which quota ran out, who held the CPUs, and what kept the row on them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::verdict::{Harm, harm, interrupted_share};
-use crate::model::advice::{Advice, Conduct, Diagnosis, MainCulprit, Pinning, SpentQuota};
+use crate::model::advice::{
+    Advice, Conduct, Diagnosis, MainCulprit, Pinning, QuotaUser, SpentQuota,
+};
 use crate::model::cause::{Cause, ratio};
+use crate::model::detail::ThreadName;
 use crate::model::excerpt::{is_within, lineage};
 use crate::model::report::Verdict;
 use crate::model::scheduling::Cpus;
 use crate::model::snapshot::{Row, Snapshot};
+use crate::model::threads::NamedThreads;
 
 /// A container that uses exactly its request measures a little over it half of the time.
 const REQUEST_TOLERANCE: f64 = 1.05;
@@ -95,7 +100,31 @@ fn spent_quota(row: &Row, node: &Snapshot) -> Option<SpentQuota> {
         cores,
         spender: (spender.filter(|it| it.id != row.id))
             .map(|it| (it.container.clone(), ratio(it.usage.cpu, used))),
+        user: quota_user(&Vec::from_iter(under_it().flat_map(|it| &it.threads))),
     })
+}
+
+fn quota_user(threads: &[&NamedThreads]) -> Option<QuotaUser> {
+    let busiest = |name: fn(&ThreadName) -> (&Arc<str>, Option<&Arc<str>>)| {
+        let mut used = BTreeMap::<_, Duration>::new();
+        for threads in threads {
+            *used.entry(name(&threads.name)).or_default() += threads.throttled_period_cpu?;
+        }
+        let all = used.values().sum();
+        let (&(process, threads), &most) = used.iter().max_by_key(|it| it.1)?;
+        (most < all).then(|| QuotaUser {
+            process: process.clone(),
+            threads: threads.cloned(),
+            share: ratio(most, all),
+        })
+    };
+    let process = busiest(|it| (&it.process, None));
+    let threads = || busiest(|it| (&it.process, Some(&it.thread)));
+    // A shell that starts the one real process does not make two.
+    let is_shared = |it: &QuotaUser| it.share < 0.98;
+    (process.clone().filter(is_shared))
+        .or_else(|| threads().filter(is_shared))
+        .or(process)
 }
 
 fn main_culprit(harm: &Harm, node: &Snapshot) -> Option<MainCulprit> {

@@ -87,11 +87,9 @@ pub fn harm(row: &Row, node: &Snapshot, budget: Duration) -> Option<Harm> {
 
 /// A row that seldom wakes has a high p99 after a single unlucky wait, which proves nothing.
 fn has_long_waits(row: &Row, budget: Duration) -> bool {
-    let buckets = row
-        .waits
-        .buckets
-        .iter()
-        .map(|&(it, n)| (it.upper_bound(), n));
+    let wakeups = row.wakeup_delays.iter().flat_map(|it| &it.0.buckets);
+    let buckets = row.waits.buckets.iter().chain(wakeups);
+    let buckets = buckets.map(|&(it, n)| (it.upper_bound(), n));
     let long = buckets.filter(|&(length, _)| length > budget);
     let (count, seconds) = long.fold((0u64, 0.0), |(count, seconds), (length, n)| {
         (

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::churn::Churn;
 use super::directory::{Directory, OTHER, Renamed};
-use super::fold::{Delta, all_slices, fold};
+use super::fold::{Delta, add_wakeups, all_slices, fold};
 use super::ranking::Blame;
 use super::series::{Scraped, Series};
 use crate::model::cause::ByCause;
@@ -29,6 +29,7 @@ pub struct Counters {
     culprit_names: FxHashSet<Arc<CulpritName>>,
     churn: Churn,
     is_removed: Box<dyn Fn(&str) -> bool + Send>,
+    counts_wakeups: bool,
     node_cpu: NodeCpu,
     node_waited: ByCause,
     losses: BTreeMap<Loss, u64>,
@@ -43,6 +44,7 @@ impl Counters {
             culprit_names: FxHashSet::default(),
             churn: Churn::default(),
             is_removed: Box::new(|_| true),
+            counts_wakeups: false,
             node_cpu: NodeCpu::default(),
             node_waited: ByCause::default(),
             // From zero, or `increase()` would miss the first loss.
@@ -63,6 +65,12 @@ impl Counters {
         self
     }
 
+    /// Without this, the wake-ups that are measured while somebody profiles leave the totals alone.
+    pub fn with_wakeups(mut self, counts_wakeups: bool) -> Self {
+        self.counts_wakeups = counts_wakeups;
+        self
+    }
+
     pub fn add(&mut self, sample: &Sample) {
         self.node_cpu.busy += sample.node_cpu.busy;
         self.node_cpu.idle += sample.node_cpu.idle;
@@ -74,7 +82,10 @@ impl Counters {
             self.rename(renamed);
         }
 
-        let deltas = fold(&sample.activity, &self.directory);
+        let mut deltas = fold(&sample.activity, &self.directory);
+        if self.counts_wakeups {
+            add_wakeups(&mut deltas, sample, &self.directory);
+        }
         // Churn shows in how many are new, so all are entered before any is named as a culprit.
         deltas.iter().for_each(|delta| _ = self.series(delta.id));
         let mut stand_ins = FxHashMap::default();

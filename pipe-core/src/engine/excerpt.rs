@@ -79,6 +79,13 @@ impl ExcerptKeeper {
         }
 
         let mut threads = threads_by_container(sample, directory);
+        let mut rounds = BTreeMap::<_, (Duration, u32)>::new();
+        for group in sample.detail.iter().flat_map(|it| &it.threads).flatten() {
+            let busiest = rounds
+                .entry(directory.container_of(group.cgroup))
+                .or_default();
+            *busiest = (*busiest).max((group.cpu, group.sleeps));
+        }
         let block = self.blocks.entry(number / BLOCK).or_default();
         for delta in deltas {
             let row = excerpt.rows.entry(delta.id).or_default();
@@ -90,6 +97,7 @@ impl ExcerptKeeper {
                 cpu_slices: (*delta.cpu_slices).into(),
                 waited: delta.waited,
                 throttled_wall: delta.throttled_wall,
+                rounds: rounds.remove(&delta.id),
                 threads: counted.map(|it| ThreadCounts {
                     active: it.active,
                     saturated: it.saturated,

@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::directory::Directory;
 use crate::model::cause::{ByCause, Cause};
 use crate::model::container::ContainerId;
-use crate::model::sample::Activity;
+use crate::model::detail::Wakeups;
+use crate::model::sample::{Activity, Sample};
 
 /// What one container did in one sample.
 pub struct Delta<'a> {
@@ -21,6 +22,8 @@ pub struct Delta<'a> {
     pub culprits: Vec<(ContainerId, Duration)>,
     pub throttled: Duration,
     pub throttled_wall: Duration,
+    /// Empty unless [`add_wakeups`] filled it.
+    pub wakeups: Vec<&'a Wakeups>,
 }
 
 /// In rising order of id.
@@ -42,6 +45,15 @@ pub fn fold<'a>(activity: &'a [Activity], directory: &Directory) -> Vec<Delta<'a
         .collect()
 }
 
+pub fn add_wakeups<'a>(deltas: &mut [Delta<'a>], sample: &'a Sample, directory: &Directory) {
+    for wakeups in sample.detail.iter().flat_map(|it| &it.wakeups) {
+        let id = directory.container_of(wakeups.cgroup);
+        if let Ok(at) = deltas.binary_search_by_key(&id, |delta| delta.id) {
+            deltas[at].wakeups.push(wakeups);
+        }
+    }
+}
+
 impl<'a> Delta<'a> {
     fn new(id: ContainerId) -> Self {
         Self {
@@ -53,6 +65,7 @@ impl<'a> Delta<'a> {
             culprits: Vec::new(),
             throttled: Duration::ZERO,
             throttled_wall: Duration::ZERO,
+            wakeups: Vec::new(),
         }
     }
 

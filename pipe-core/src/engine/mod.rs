@@ -18,6 +18,7 @@ mod recent;
 mod series;
 mod stall;
 mod tally;
+mod threads;
 mod timeline;
 mod window;
 

@@ -50,6 +50,7 @@ impl Series {
             arrivals: Duration::ZERO,
             stalls: Delays::default(),
             interrupted: Duration::ZERO,
+            wakeup_delays: None,
             culprits: Vec::new(),
             other_culprits: Duration::ZERO,
             caused: Duration::ZERO,
@@ -113,6 +114,11 @@ impl Series {
             coarsen(&cgroup.waits, &mut totals.waits);
             coarsen(&cgroup.episodes, &mut totals.episodes);
         }
+        for wakeups in &delta.wakeups {
+            let (counts, sum) = totals.wakeup_delays.get_or_insert_default();
+            coarsen(&wakeups.delays, counts);
+            *sum += wakeups.delay;
+        }
     }
 
     pub fn add_interrupted(&mut self, time: Duration) {
@@ -167,6 +173,11 @@ impl Series {
         ours.arrivals += theirs.arrivals;
         ours.stalls.merge(&theirs.stalls);
         ours.interrupted += theirs.interrupted;
+        if let Some((their_counts, their_sum)) = &theirs.wakeup_delays {
+            let (counts, sum) = ours.wakeup_delays.get_or_insert_default();
+            counts.merge(their_counts);
+            *sum += *their_sum;
+        }
         ours.other_culprits += theirs.waited[Cause::Neighbor] - named + unranked;
         ours.caused += theirs.caused;
         ours.episodes.merge(&theirs.episodes);

@@ -60,6 +60,7 @@ pub fn meet(delta: &Delta, elapsed: Duration, delays: &mut impl DelaySink) -> Du
     let while_queued = queued * unfrozen / runnable.max(unfrozen);
     let while_asleep = (unfrozen - runnable).max(0.0);
     let (wait_time, wake_ups) = (time(&waits), count(&waits));
+    let slow_share = meet_slow_wake_ups(delta, while_asleep, delays.of(Cause::Wakeup));
     let causes = [Cause::Own, Cause::Neighbor, Cause::Wakeup];
     let main = causes.into_iter().max_by_key(|&cause| delta.waited[cause]);
     for cause in causes {
@@ -68,17 +69,33 @@ pub fn meet(delta: &Delta, elapsed: Duration, delays: &mut impl DelaySink) -> Du
             continue;
         }
         let (share, delays) = (waited / queued, delays.of(cause));
+        // A slow wake-up onto an idle CPU has no wait, so those take the place of the shortest.
+        let mut left = wake_ups * (1.0 - slow_share);
         for wait in &waits {
+            let woken = wait.count.min(left);
+            left -= woken;
             // Single waits have no cause, but a minor one cannot have made a wait over its total.
             let seconds = match Some(cause) == main {
                 true => wait.seconds,
                 false => wait.seconds.min(waited),
             };
             delays.meet_rest(seconds, share * while_queued * wait.time() / wait_time);
-            delays.meet_whole(seconds, share * while_asleep * wait.count / wake_ups);
+            delays.meet_whole(seconds, share * while_asleep * woken / wake_ups);
         }
     }
     Duration::try_from_secs_f64(frozen + unfrozen).unwrap_or_default()
+}
+
+/// Adds the arrivals that wake a thread and meet a long wake-up delay. Returns their share of those.
+fn meet_slow_wake_ups(delta: &Delta, while_asleep: f64, delays: &mut Delays) -> f64 {
+    /// Every wake-up takes some tens of microseconds.
+    const SLOW: f64 = 100e-6;
+    let all = lengths(delta.wakeups.iter().map(|it| &it.delays));
+    let slow = &all[..all.partition_point(|it| it.seconds >= SLOW)];
+    for delay in slow {
+        delays.meet_whole(delay.seconds, while_asleep * delay.count / count(&all));
+    }
+    count(slow) / count(&all).max(1.0)
 }
 
 /// One container's arrivals over some time, and what delayed them.

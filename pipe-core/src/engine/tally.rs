@@ -37,6 +37,8 @@ pub struct Tally {
     worst_stretch: Option<Stretch>,
     sustained_cores: f64,
     waits: Lengths,
+    wakeup_delays: Lengths,
+    wakeup_delay: Duration,
     episodes: Lengths,
     throttled: Duration,
     throttled_wall: Duration,
@@ -60,6 +62,8 @@ impl Tally {
             worst_stretch: None,
             sustained_cores: 0.0,
             waits: Lengths::default(),
+            wakeup_delays: Lengths::default(),
+            wakeup_delay: Duration::ZERO,
             episodes: Lengths::default(),
             throttled: Duration::ZERO,
             throttled_wall: Duration::ZERO,
@@ -92,6 +96,10 @@ impl Tally {
         for cgroup in &delta.cgroups {
             self.waits.add(&cgroup.waits);
             self.episodes.add(&cgroup.episodes);
+        }
+        for wakeups in &delta.wakeups {
+            self.wakeup_delays.add(&wakeups.delays);
+            self.wakeup_delay += wakeups.delay;
         }
         self.culprits.extend(delta.culprits.iter().copied());
         blame(&mut self.stretch_culprits, delta.culprits.iter().copied());
@@ -140,6 +148,8 @@ impl Tally {
         self.waited_spread.merge(other.waited_spread);
         self.throttled_spread.merge(other.throttled_spread);
         self.waits.merge(&other.waits);
+        self.wakeup_delays.merge(&other.wakeup_delays);
+        self.wakeup_delay += other.wakeup_delay;
         self.episodes.merge(&other.episodes);
         self.throttled += other.throttled;
         self.throttled_wall += other.throttled_wall;
@@ -171,7 +181,7 @@ impl Tally {
             || self.waits.counts.total() + self.episodes.counts.total() > 0
     }
 
-    /// Without its culprits and incidents, which need names.
+    /// Without its culprits and incidents, which need names, and without its threads.
     pub fn into_row(
         mut self,
         id: ContainerId,
@@ -189,6 +199,9 @@ impl Tally {
             worst_stretch: self.worst_stretch,
             sustained_cores: self.sustained_cores.max(self.usage.cores()),
             waits: self.waits.distribution(),
+            wakeup_delays: Some((self.wakeup_delays.distribution(), self.wakeup_delay)),
+            threads: Vec::new(),
+            stacks: Arc::default(),
             episodes: self.episodes.distribution(),
             throttled: self.throttled,
             throttled_wall: self.throttled_wall.min(self.usage.elapsed),
@@ -224,7 +237,7 @@ impl Tally {
     }
 
     fn longest_delay(&self) -> Duration {
-        self.waits.max.max(self.episodes.max)
+        (self.waits.max.max(self.episodes.max)).max(self.wakeup_delays.max)
     }
 }
 

@@ -7,9 +7,10 @@ use rustc_hash::FxHashMap;
 
 use super::directory::{Directory, OTHER};
 use super::excerpt::ExcerptKeeper;
-use super::fold::{Delta, all_slices, fold};
+use super::fold::{Delta, add_wakeups, all_slices, fold};
 use super::incidents::Moment;
 use super::tally::{STRETCH, Tally};
+use super::threads::ThreadKeeper;
 use crate::model::container::ContainerId;
 use crate::model::identity::CgroupId;
 use crate::model::node::Node;
@@ -40,6 +41,7 @@ pub struct Window {
     losses: BTreeMap<Loss, u64>,
     unfinished: Vec<Activity>,
     excerpt: ExcerptKeeper,
+    threads: ThreadKeeper,
     /// False until a sample tells of interrupts, as those of an older agent do not.
     knows_interrupts: bool,
     /// Set where incidents are looked for.
@@ -66,6 +68,7 @@ impl Window {
             losses: BTreeMap::new(),
             unfinished: Vec::new(),
             excerpt: ExcerptKeeper::default(),
+            threads: ThreadKeeper::default(),
             knows_interrupts: false,
             stall_budget: None,
             merged: Vec::new(),
@@ -102,7 +105,11 @@ impl Window {
         }
         self.unfinished = sample.unfinished_waits.iter().map(as_ended).collect();
 
-        let deltas = fold(&sample.activity, &self.directory);
+        let mut deltas = fold(&sample.activity, &self.directory);
+        add_wakeups(&mut deltas, sample, &self.directory);
+        if let Some(detail) = &sample.detail {
+            self.threads.add(detail, sample.duration, &self.directory);
+        }
         for delta in &deltas {
             let new = || Tally::new(&self.what_if);
             let tally = self.tallies.entry(delta.id).or_insert_with(new);
@@ -176,6 +183,8 @@ impl Window {
         let ids = self.tallies.keys().chain(caused.keys()).copied();
         let ids = BTreeSet::from_iter(ids.chain(unfinished.iter().map(|delta| delta.id)));
 
+        // A look-back ends with one live sample, which must not speak for all of it.
+        let knows_wakeups = self.threads.coverage.wakeups > self.duration / 2;
         // Tallies are large, so only one is copied at a time.
         let rows = ids.into_iter().filter_map(|id| {
             let mut tally = self.tally_with(&unfinished, id);
@@ -191,6 +200,9 @@ impl Window {
             Some(Row {
                 culprits: self.listed(&culprits, &row),
                 interrupted: row.interrupted.filter(|_| self.knows_interrupts),
+                wakeup_delays: row.wakeup_delays.filter(|_| knows_wakeups),
+                threads: self.threads.threads_of(id),
+                stacks: self.threads.stacks_of(id),
                 incidents,
                 ..row
             })
@@ -203,6 +215,7 @@ impl Window {
             rows: rows.collect(),
             excerpt: self.excerpt.excerpt(&unfinished),
             merged: self.merged.clone(),
+            coverage: self.threads.coverage,
         }
     }
 
@@ -261,6 +274,7 @@ impl Window {
     fn follow_names(&mut self, sample: &Sample) {
         for renamed in self.directory.update(sample) {
             self.excerpt.rename(renamed);
+            self.threads.rename(renamed);
             let Some(tally) = self.tallies.remove(&renamed.from) else {
                 continue;
             };

@@ -73,6 +73,16 @@ pub struct SpentQuota {
     pub cores: f64,
     /// Another row that used most of it, and its share.
     pub spender: Option<(Arc<Container>, f64)>,
+    /// Who used most of it in the periods in which it ran out, where several had a part in that.
+    pub user: Option<QuotaUser>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct QuotaUser {
+    pub process: Arc<str>,
+    /// Set where that process was alone, and these of its threads used most.
+    pub threads: Option<Arc<str>>,
+    pub share: f64,
 }
 
 /// The neighbor that caused the most waiting.

@@ -1,6 +1,6 @@
 //! The unit that figures are given for: a container, or a cgroup that stands for itself.
 
-use super::identity::{Description, Limit, Owner, Pod, PodName, Qos};
+use super::identity::{Description, Limit, Owner, Pod, PodName, Qos, Standalone};
 
 /// Tells the containers of one engine apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -96,11 +96,17 @@ impl Container {
         }
     }
 
-    /// What a person calls it: `shop/cart-0/app`, `docker:3f2a9c1b7d4e (nginx)` or a path.
+    /// What a person calls it: `shop/cart-0/app`, `docker:web`, `docker:3f2a9c1b7d4e (nginx)`
+    /// or a path.
     /// Not yet safe for a terminal or a page.
     pub fn label(&self) -> String {
         match &self.owner {
             Owner::Host => self.cgroup.clone(),
+            Owner::Standalone(Standalone {
+                runtime,
+                name: Some(name),
+                ..
+            }) => format!("{runtime}:{name}"),
             Owner::Standalone(container) => {
                 let id = format!("{}:{:.12}", container.runtime, container.container_id);
                 match &container.process {

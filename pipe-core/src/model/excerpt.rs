@@ -59,6 +59,8 @@ pub struct RowSecond {
     pub waited: ByCause,
     pub throttled_wall: Duration,
     pub threads: Option<ThreadCounts>,
+    /// What its busiest group of threads ran and how often that slept, read at one instant.
+    pub rounds: Option<(Duration, u32)>,
 }
 
 /// As in [`Threads`].

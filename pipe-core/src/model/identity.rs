@@ -54,7 +54,9 @@ pub struct Standalone {
     pub root: String,
     pub runtime: String,
     pub container_id: String,
-    /// The name of its main process.
+    /// What its runtime calls it, where that could be read.
+    pub name: Option<String>,
+    /// The name of its busiest process.
     pub process: Option<String>,
 }
 

@@ -39,6 +39,8 @@ pub struct Totals {
     pub arrivals: Duration,
     pub stalls: Delays,
     pub interrupted: Duration,
+    /// On [`Scale::SECONDS`](super::scale::Scale::SECONDS), with their sum. `None` unless measured.
+    pub wakeup_delays: Option<(Counts, Duration)>,
     /// With `other_culprits`, their increases add up to those of the waiting for neighbors.
     pub culprits: Vec<(Arc<CulpritName>, Duration)>,
     pub other_culprits: Duration,

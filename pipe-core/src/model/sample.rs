@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use super::detail::Detail;
 use super::histogram::Histogram;
 use super::identity::{CgroupId, Description};
 use super::range::Interval;
@@ -40,6 +41,8 @@ pub struct Sample {
     pub interrupted: Option<Vec<(CgroupId, Duration)>>,
     /// Where the source was asked for it.
     pub scheduling: Option<Box<Scheduling>>,
+    /// Likewise.
+    pub detail: Option<Box<Detail>>,
     /// Set where a look-back summed several samples into this one. It then has no slices.
     pub merged: Option<Box<Merged>>,
 }

@@ -16,6 +16,7 @@ use super::sample::Loss;
 use super::scheduling::{Cpus, Threads};
 use super::spread::Spread;
 use super::stall::Stall;
+use super::threads::{Coverage, NamedThreads, Stacks};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Snapshot {
@@ -28,6 +29,7 @@ pub struct Snapshot {
     pub excerpt: Arc<Excerpt>,
     /// The stretches that only merged samples cover, oldest first.
     pub merged: Vec<Interval>,
+    pub coverage: Coverage,
 }
 
 impl Snapshot {
@@ -95,6 +97,12 @@ pub struct Row {
     /// Its CPU use over its busiest ten seconds, and at least its average.
     pub sustained_cores: f64,
     pub waits: Distribution,
+    /// The delays from the calls that woke its threads until they ran, less `waits`, and their sum.
+    /// `None` where they were not measured.
+    pub wakeup_delays: Option<(Distribution, Duration)>,
+    /// The busiest first. Empty where they were not measured.
+    pub threads: Vec<NamedThreads>,
+    pub stacks: Stacks,
     pub episodes: Distribution,
     /// The episodes' time, summed over CPUs. The waiting that they caused is summed over threads.
     pub throttled: Duration,

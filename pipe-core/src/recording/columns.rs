@@ -98,6 +98,13 @@ impl<'a> Source<'a> {
         duration(self.take(Column::Nanoseconds)?)
     }
 
+    pub fn optional_duration(&mut self) -> Option<Option<Duration>> {
+        match self.take(Column::General)? {
+            None => Some(None),
+            Some(nanoseconds) => duration(nanoseconds).map(Some),
+        }
+    }
+
     pub fn list<T>(&mut self, mut take: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
         let length: usize = self.take(Column::General)?;
         self.budget = (self.budget).checked_sub(length.checked_mul(size_of::<T>())?)?;

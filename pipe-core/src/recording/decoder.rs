@@ -10,7 +10,8 @@ use super::columns::{Column, Source};
 use super::continuity::{FrameCounts, Succession};
 use super::frame::{self, FILE_HEADER_BYTES, Frame, Kind, MAGIC, Next, VERSION};
 use super::message::{Message, NodeIndex};
-use super::{sample, scheduling, wire};
+use super::{detail, sample, scheduling, wire};
+use crate::model::detail::Detail;
 use crate::model::identity::{CgroupId, Description};
 use crate::model::scheduling::Scheduling;
 
@@ -57,6 +58,8 @@ pub struct Decoder {
     pending_bytes: usize,
     /// From the latest scheduling frame: its node, the end of its sample, and what it said.
     scheduling: Option<(u16, SystemTime, Scheduling)>,
+    /// The same of the latest detail frame.
+    detail: Option<(u16, SystemTime, Detail)>,
     /// The intact frames, without those known to be doubled.
     read: FrameCounts,
     /// What the end frame says. Older writers did not count.
@@ -155,7 +158,10 @@ impl Decoder {
         match label.kind {
             Kind::CHECKPOINT if !in_step => {
                 let (node, described) = parse(frame, |input| {
-                    Some((wire::take_node(input)?, input.list(wire::take_description)?))
+                    let node = wire::take_node(input)?;
+                    let mut described = input.list(wire::take_description)?;
+                    wire::take_container_names(input, &mut described)?;
+                    Some((node, described))
                 })?;
                 let still_live = described.iter().map(|&(id, _)| id).collect();
                 let went = |names: &Names| names.live.difference(&still_live).copied().collect();
@@ -166,11 +172,10 @@ impl Decoder {
             }
             Kind::NAMES if known == Some(label.generation.wrapping_sub(1)) => {
                 let (described, removed) = parse(frame, |input| {
-                    let described = input.list(wire::take_description)?;
-                    Some((
-                        described,
-                        input.list(|i| i.take(Column::Ids).map(CgroupId))?,
-                    ))
+                    let mut described = input.list(wire::take_description)?;
+                    let removed = input.list(|i| i.take(Column::Ids).map(CgroupId))?;
+                    wire::take_container_names(input, &mut described)?;
+                    Some((described, removed))
                 })?;
                 self.hold(frame, described, removed)?;
             }
@@ -181,11 +186,9 @@ impl Decoder {
                 if !names.samples.admit(&sample) {
                     return Err(Skipped::Doubled);
                 }
-                sample.scheduling = (self.scheduling.take())
-                    .filter(|&(node, ended_at, _)| {
-                        (node, ended_at) == (label.node, sample.ended_at)
-                    })
-                    .map(|(_, _, scheduling)| Box::new(scheduling));
+                let own = (label.node, sample.ended_at);
+                sample.scheduling = take_if_for(own, &mut self.scheduling);
+                sample.detail = take_if_for(own, &mut self.detail);
                 sample.described = mem::take(&mut names.described);
                 sample.removed = mem::take(&mut names.removed);
                 self.pending_bytes -= mem::take(&mut names.bytes);
@@ -195,6 +198,10 @@ impl Decoder {
             Kind::SCHEDULING => {
                 let (ended_at, scheduling) = parse(frame, scheduling::decode)?;
                 self.scheduling = Some((label.node, ended_at, scheduling));
+            }
+            Kind::DETAIL => {
+                let (ended_at, detail) = parse(frame, detail::decode)?;
+                self.detail = Some((label.node, ended_at, detail));
             }
             Kind::FOCUS => return Ok(Some(Message::Focus(parse(frame, wire::take_focus)?))),
             Kind::NOTE => {
@@ -234,6 +241,15 @@ impl Decoder {
         names.bytes += bytes;
         Ok(())
     }
+}
+
+/// What a frame before a sample held, if it goes with that sample: this node's, with this end.
+fn take_if_for<T>(
+    sample: (u16, SystemTime),
+    held: &mut Option<(u16, SystemTime, T)>,
+) -> Option<Box<T>> {
+    let (node, ended_at, contents) = held.take()?;
+    ((node, ended_at) == sample).then(|| Box::new(contents))
 }
 
 fn parse<T>(frame: &Frame, take: impl FnOnce(&mut Source) -> Option<T>) -> Result<T, Skipped> {

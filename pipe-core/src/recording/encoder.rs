@@ -9,7 +9,7 @@ use super::columns::{Column, Sink};
 use super::continuity::FrameCounts;
 use super::frame::{self, Kind, Label};
 use super::message::{Message, NodeIndex};
-use super::{sample, scheduling, wire};
+use super::{detail, sample, scheduling, wire};
 use crate::model::identity::{CgroupId, Description};
 use crate::model::node::{HookMode, Node};
 use crate::model::sample::Sample;
@@ -24,15 +24,21 @@ pub struct Frames {
     pub checkpoint: Option<Bytes>,
     pub names: Option<Bytes>,
     pub scheduling: Option<Bytes>,
+    pub detail: Option<Bytes>,
     pub figures: Bytes,
 }
 
 impl Frames {
     pub fn iter(&self) -> impl Iterator<Item = &Bytes> {
-        [&self.checkpoint, &self.names, &self.scheduling]
-            .into_iter()
-            .flatten()
-            .chain([&self.figures])
+        [
+            &self.checkpoint,
+            &self.names,
+            &self.scheduling,
+            &self.detail,
+        ]
+        .into_iter()
+        .flatten()
+        .chain([&self.figures])
     }
 }
 
@@ -68,10 +74,13 @@ impl NodeEncoder {
         let names = renames.then(|| self.rename(sample));
         let scheduling = (sample.scheduling.as_ref())
             .map(|it| self.pack(Kind::SCHEDULING, scheduling::encode(sample.ended_at, it)));
+        let detail = (sample.detail.as_ref())
+            .map(|it| self.pack(Kind::DETAIL, detail::encode(sample.ended_at, it)));
         Ok(Frames {
             checkpoint: checkpoint.transpose()?,
             names: names.transpose()?,
             scheduling: scheduling.transpose()?,
+            detail: detail.transpose()?,
             figures: self.pack(Kind::SAMPLE, sample::encode(sample))?,
         })
     }
@@ -82,6 +91,7 @@ impl NodeEncoder {
         out.list(self.names.iter(), |out, (&id, description)| {
             wire::put_description(out, id, description);
         });
+        wire::put_container_names(&mut out, self.names.values());
         self.pack(Kind::CHECKPOINT, out)
     }
 
@@ -96,6 +106,7 @@ impl NodeEncoder {
             self.names.remove(id);
             out.put(Column::Ids, id.0);
         });
+        wire::put_container_names(&mut out, sample.described.iter().map(|it| &it.1));
         self.pack(Kind::NAMES, out)
     }
 

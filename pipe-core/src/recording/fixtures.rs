@@ -5,6 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use super::decoder::{Damage, Decoder, Error};
 use super::message::Message;
+use crate::model::detail::*;
 use crate::model::histogram::Histogram;
 use crate::model::identity::*;
 use crate::model::node::{HookMode, Node};
@@ -30,6 +31,7 @@ fn description(id: u64, second: u64) -> (CgroupId, Description) {
             root: path.clone(),
             runtime: "docker".into(),
             container_id: format!("{id:064x}"),
+            name: None,
             process: Some("nginx".into()),
         }),
         _ => Owner::Pod(Box::new(Pod {
@@ -122,10 +124,67 @@ pub fn run(node: u64, seconds: u64) -> Vec<Sample> {
             losses: (Loss::ALL.into_iter().zip(1..).take(second as usize % 7)).collect(),
             interrupted: None,
             scheduling: None,
+            detail: None,
             merged: None,
         }
     };
     (0..seconds).map(sample).collect()
+}
+
+/// [`run`], with threads, wake-ups, stacks and a container's name. A fixture was written from this too.
+pub fn run_with_detail(seconds: u64) -> Vec<Sample> {
+    let ms = Duration::from_millis;
+    let name = |process: &str, thread: &str| ThreadName {
+        process: process.into(),
+        thread: thread.into(),
+    };
+    let names = [name("gzip", "gzip"), name("nginx", "wörker;<b>\u{1b}")];
+    let mut samples = run(0, seconds);
+    for (second, sample) in (0..).zip(&mut samples) {
+        for (_, description) in &mut sample.described {
+            if let Owner::Standalone(container) = &mut description.owner {
+                container.name = Some("web".into());
+            }
+        }
+        let group = |(name, cpu): (&ThreadName, u64)| ThreadGroup {
+            cgroup: CgroupId(2),
+            name: name.clone(),
+            living: 2,
+            ended: u32::from(cpu > 100),
+            slept: 1,
+            sleeps: 40,
+            cpu: ms(cpu),
+            waited: ms(350),
+            throttled_period_cpu: Some(ms(cpu)),
+        };
+        let stack = |name: &ThreadName, is_throttled, frames: &[&str], samples| Stack {
+            cgroup: CgroupId(2),
+            name: name.clone(),
+            is_throttled,
+            frames: frames.iter().map(|&it| it.into()).collect(),
+            samples,
+        };
+        let mut delays = Histogram::default();
+        delays.record_kernel_bucket(38, 100);
+        sample.detail = Some(Box::new(Detail {
+            wakeups: vec![Wakeups {
+                cgroup: CgroupId(2),
+                delays,
+                delay: Duration::from_micros(2500),
+            }],
+            threads: Some(names.iter().zip([240, 60]).map(group).collect()),
+            stacks: (second > 0).then(|| {
+                vec![
+                    stack(&names[0], true, &["main", "zip", "deflate"], 24),
+                    stack(&names[0], false, &["main", "read", "vfs_read_[k]"], 2),
+                    stack(&names[1], true, &[frame::MISSING, "</script>a;b"], 6),
+                ]
+            }),
+            lost_exits: u64::from(second == 3),
+            lost_samples: 0,
+        }));
+    }
+    samples
 }
 
 /// [`run`], with what was added to the format later. A fixture was written from this too.

@@ -30,6 +30,7 @@ impl Kind {
     pub const NOTE: Self = Self(5);
     pub const END: Self = Self(6);
     pub const SCHEDULING: Self = Self(7);
+    pub const DETAIL: Self = Self(8);
 
     /// Of a frame that [`pack`] made.
     pub fn of(frame: &[u8]) -> Self {

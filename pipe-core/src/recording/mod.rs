@@ -5,6 +5,7 @@
 mod columns;
 mod continuity;
 mod decoder;
+mod detail;
 pub mod encoder;
 #[cfg(any(test, feature = "fixtures"))]
 pub mod fixtures;

@@ -99,6 +99,7 @@ pub fn decode(input: &mut Source) -> Option<Sample> {
             false => None,
         },
         scheduling: None,
+        detail: None,
         merged: match input.has_more(General) && input.take(General)? {
             true => Some(Box::new(Merged {
                 unlisted: take_times(input, ids)?,
@@ -186,7 +187,7 @@ fn take_activity(input: &mut Source, ids: &[CgroupId], cgroup: CgroupId) -> Opti
     })
 }
 
-fn put_histogram(out: &mut Sink, histogram: &Histogram) {
+pub fn put_histogram(out: &mut Sink, histogram: &Histogram) {
     let mut previous = 0;
     out.list(histogram.buckets.iter(), |out, &(bucket, count)| {
         out.put(BucketSteps, bucket.0 - previous);
@@ -196,7 +197,7 @@ fn put_histogram(out: &mut Sink, histogram: &Histogram) {
     out.duration(histogram.max);
 }
 
-fn take_histogram(input: &mut Source) -> Option<Histogram> {
+pub fn take_histogram(input: &mut Source) -> Option<Histogram> {
     let mut bucket = Bucket(0);
     let buckets = input.list(|input| {
         bucket.0 = bucket.0.saturating_add(input.take(BucketSteps)?);

@@ -53,9 +53,9 @@ fn take_group(input: &mut Source) -> Option<Group> {
     let group = Group {
         path: input.take(General)?,
         settings: Settings {
-            quota: take_optional_duration(input)?,
+            quota: input.optional_duration()?,
             period: input.duration()?,
-            burst: take_optional_duration(input)?,
+            burst: input.optional_duration()?,
             weight: input.take(General)?,
             idle: input.take(General)?,
         },
@@ -118,13 +118,6 @@ fn take_cpus(input: &mut Source) -> Option<Cpus> {
         Some(u64::from(cpu))
     })?;
     Some(cpus.into_iter().map(|cpu| cpu as u16).collect())
-}
-
-fn take_optional_duration(input: &mut Source) -> Option<Option<Duration>> {
-    match input.take(General)? {
-        None => Some(None),
-        Some(nanoseconds) => columns::duration(nanoseconds).map(Some),
-    }
 }
 
 fn take_count(input: &mut Source) -> Option<u64> {

@@ -112,6 +112,18 @@ fn scheduling_and_interrupted_time_come_back_and_their_fixture_still_reads() {
     }
 }
 
+#[test]
+fn threads_stacks_and_names_of_containers_come_back_and_their_fixture_still_reads() {
+    const DETAIL_FIXTURE: &[u8] = include_bytes!("../../../tests/fixtures/version-1-detail.pipe");
+    let samples = run_with_detail(5).into_iter();
+    let mut written = vec![Message::Node(NodeIndex(0), node("n1"))];
+    written.extend(samples.map(|it| Message::Sample(NodeIndex(0), it)));
+    std::fs::write("../tests/fixtures/version-1-detail.pipe", encode(&written)).unwrap(); //WRITE
+    for bytes in [&encode(&written), DETAIL_FIXTURE] {
+        assert_eq!(read(bytes, 100), Ok((written.clone(), Damage::default())));
+    }
+}
+
 fn as_merged(sample: Sample) -> Sample {
     let unlisted = vec![(CgroupId(3), Duration::from_micros(700))];
     let merged = Some(Box::new(Merged { unlisted }));
@@ -156,15 +168,30 @@ fn the_first_release_finds_all_that_it_wrote_unchanged_in_todays_frames() {
             *sample = as_merged(sample.clone());
             sample.interrupted = Some(vec![(CgroupId(2), Duration::from_millis(20))]);
             sample.scheduling = Some(Box::default());
+            sample.detail = Some(Box::default());
+            for (_, description) in &mut sample.described {
+                if let crate::model::identity::Owner::Standalone(container) = &mut description.owner
+                {
+                    container.name = Some("web".into());
+                }
+            }
         }
     }
     let (then, now) = (payloads(FIXTURE), payloads(&encode(&today)));
     assert_eq!(then.len(), now.len());
     for (then, now) in then.iter().zip(&now) {
         let mut both = columns(&then.1).into_iter().zip(columns(&now.1));
-        assert!(then.0 == now.0 && both.all(|(then, now)| now.starts_with(&then)), "{}", then.0);
+        assert!(
+            then.0 == now.0 && both.all(|(then, now)| now.starts_with(&then)),
+            "{}",
+            then.0
+        );
     }
-    assert_eq!(Loss::ALL.len(), 6, "a new kind of loss needs a list of its own");
+    assert_eq!(
+        Loss::ALL.len(),
+        6,
+        "a new kind of loss needs a list of its own"
+    );
 }
 
 #[test]

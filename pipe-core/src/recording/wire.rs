@@ -136,6 +136,35 @@ pub fn take_description(input: &mut Source) -> Option<(CgroupId, Description)> {
     Some((id, Description { path, owner, limit }))
 }
 
+/// The names of the containers outside Kubernetes among these. They come last in their frame, where
+/// a reader that predates them does not look, and are left out if there are none.
+pub fn put_container_names<'a>(out: &mut Sink, described: impl Iterator<Item = &'a Description>) {
+    let names = described
+        .enumerate()
+        .filter_map(|(at, it)| match &it.owner {
+            Owner::Standalone(container) => Some((at, container.name.as_ref()?)),
+            _ => None,
+        });
+    let names = Vec::from_iter(names);
+    if !names.is_empty() {
+        out.list(names.iter(), |out, name| out.put(General, name));
+    }
+}
+
+pub fn take_container_names(
+    input: &mut Source,
+    described: &mut [(CgroupId, Description)],
+) -> Option<()> {
+    if input.has_more(General) {
+        for (at, name) in input.list(|input| input.take::<(usize, String)>(General))? {
+            if let Owner::Standalone(container) = &mut described.get_mut(at)?.1.owner {
+                container.name = Some(name);
+            }
+        }
+    }
+    Some(())
+}
+
 impl<'a> From<&'a Owner> for OwnerV1<'a> {
     fn from(owner: &'a Owner) -> Self {
         match owner {
@@ -180,6 +209,7 @@ impl From<OwnerV1<'_>> for Owner {
                 root: root.into(),
                 runtime: runtime.into(),
                 container_id: container_id.into(),
+                name: None,
                 process: process.map(Into::into),
             }),
             OwnerV1::Pod {

@@ -64,7 +64,8 @@ pub fn extremes(observed: &Observed, repeats: u32) -> Option<[Demand; 2]> {
 }
 
 fn is_behind_with_requests(observed: &Observed) -> bool {
-    never_caught_up(observed) && observed.has_slept_before && observed.usage.wait_ratio() > 0.1
+    let takes_requests = observed.has_slept_before || observed.has_been_idle;
+    never_caught_up(observed) && takes_requests && observed.usage.wait_ratio() > 0.1
 }
 
 /// `add` adds the jobs of one pass over the row's seconds, and moves the time on.
@@ -140,11 +141,11 @@ fn guess(observed: &Observed, shortfall: f64, repeats: u32) -> Demand {
 /// Whether each second's CPU time is its sleeps times one amount. Where work arrives at random, the
 /// amount between two sleeps varies by at least its own size. `None` for too few seconds.
 fn works_in_equal_rounds(observed: &Observed) -> Option<bool> {
-    let seconds = observed.seconds.iter().filter_map(|&(second, own)| {
-        let (own, is_whole) = (own?, second.slices >= 8);
-        let sleeps = own.threads.filter(|_| is_whole)?.sleeps;
-        Some((own.cpu.as_secs_f64(), sleeps as f64))
-    });
+    let rounds = observed
+        .seconds
+        .iter()
+        .filter_map(|(_, own)| (*own)?.rounds);
+    let seconds = rounds.map(|(cpu, sleeps)| (cpu.as_secs_f64(), f64::from(sleeps)));
     let seconds: Vec<_> = seconds.collect();
     let (cpu, sleeps) = (seconds.iter()).fold((0.0, 0.0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
     let (count, round) = (seconds.len() as f64, cpu / sleeps);

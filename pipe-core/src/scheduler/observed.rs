@@ -58,6 +58,8 @@ pub struct Observed<'a> {
     pub sleeps: Option<f64>,
     /// Whether its threads have slept more often in their lives than a program does to start.
     pub has_slept_before: bool,
+    /// Whether its busiest threads ran out of work at some time in the run.
+    pub has_been_idle: bool,
 }
 
 impl<'a> Observed<'a> {
@@ -101,6 +103,7 @@ impl<'a> Observed<'a> {
             usage,
             has_slept_before: threads
                 .is_some_and(|it| it.sleeps_ever > SLEEPS_TO_START * u64::from(it.active)),
+            has_been_idle: row.threads.first().is_some_and(|it| it.have_all_slept),
             frozen: frozen.as_secs_f64(),
             threads: counted.unwrap_or(0).max(inferred as u32).clamp(1, 4096),
             sleeps: (!cpu_counted.is_zero())

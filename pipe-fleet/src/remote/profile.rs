@@ -22,6 +22,7 @@ const DEFAULT_LENGTH: Duration = Duration::from_secs(10);
   kubectl pipe profile -l app=cart --since 5m -o html --output-file spike.html
   kubectl pipe profile deploy/cart --from 03:12:30 --to 03:13
   kubectl pipe profile deploy/cart --baseline spike.pipe
+  kubectl pipe profile deploy/cart --stacks -o html --output-file flames.html
   kubectl pipe profile node/worker-3 --duration 1m")]
 pub struct Args {
     #[command(flatten)]
@@ -36,6 +37,11 @@ pub struct Args {
     #[arg(conflicts_with = "duration")]
     since: Option<Duration>,
 
+    /// Also sample what runs, for the page's flame graph, -o folded and -o pprof; the chart's
+    /// agent.stacks.enabled must allow it
+    #[arg(long, conflicts_with = "since")]
+    stacks: bool,
+
     #[command(flatten)]
     record: Record,
 
@@ -47,12 +53,17 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
     args.view.check_destination()?;
     args.record.check(&args.view)?;
     let mut digest = Digest::new(&args.view)?;
-    let implied = (args.view.look_back(SystemTime::now())).filter(|_| args.duration.is_none());
+    let implied = (args.view.look_back(SystemTime::now()))
+        .filter(|_| args.duration.is_none() && !args.stacks);
     let (since, length) = (
         args.since.or(implied),
         args.duration.unwrap_or(DEFAULT_LENGTH),
     );
-    let span = since.map_or(Span::Next(length), Span::Last);
+    let span = match (since, args.stacks || args.view.output.is_of_stacks()) {
+        (Some(since), _) => Span::Last(since),
+        (None, false) => Span::Next(length),
+        (None, true) => Span::NextWithStacks(length),
+    };
     let (focus, mut remote) = args.target.open(connection, span).await?;
 
     let mut recorder = args.record.start();

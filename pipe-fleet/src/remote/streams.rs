@@ -20,6 +20,7 @@ const SILENCE: Duration = Duration::from_secs(15);
 pub enum Span {
     Last(Duration),
     Next(Duration),
+    NextWithStacks(Duration),
     /// That much of the past, and then every new second.
     Follow(Duration),
 }
@@ -29,6 +30,7 @@ impl Span {
         match self {
             Self::Last(past) => format!("since={}ms", past.as_millis()),
             Self::Next(duration) => format!("duration={}ms", duration.as_millis()),
+            Self::NextWithStacks(duration) => Self::Next(duration).query() + "&stacks=true",
             Self::Follow(past) => format!("since={}ms&follow=true", past.as_millis()),
         }
     }

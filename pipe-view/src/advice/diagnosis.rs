@@ -48,10 +48,11 @@ fn cause(finding: &Finding) -> String {
                 )
             });
             format!(
-                "{} froze it for up to {} at a time{}{}",
+                "{} froze it for up to {} at a time{}{}{}",
                 limit_of(container, by.as_ref()),
                 duration(*longest),
                 spender.unwrap_or_default(),
+                by.as_ref().and_then(about_user).unwrap_or_default(),
                 about_threads(finding).unwrap_or_default(),
             )
         }
@@ -83,9 +84,16 @@ fn cause(finding: &Finding) -> String {
         Diagnosis::HeldUp { by: Some(culprit) } => {
             about_culprit(culprit, finding.advice.spike_ended_at.is_some())
         }
-        Diagnosis::SlowWakeUps => "It waited for idle CPUs to wake up; check the node for deep \
-            idle states and, in a virtual machine, for steal time"
-            .into(),
+        Diagnosis::SlowWakeUps => {
+            let delays = finding.row.wakeup_delays.as_ref();
+            let p99 =
+                delays.map(|it| format!(", with a p99 wake-up delay of {}", duration(it.0.p99)));
+            format!(
+                "It waited for idle CPUs to wake up{}; check the node for deep idle states and, in \
+                 a virtual machine, for steal time",
+                p99.unwrap_or_default()
+            )
+        }
         Diagnosis::Interrupted { share } => format!(
             "Interrupts or the hypervisor took {} of the time for which it held a CPU; check IRQ \
              affinity, RPS and steal time",
@@ -102,6 +110,17 @@ fn limit_of(container: &Container, quota: Option<&SpentQuota>) -> String {
         }
         Some(quota) => format!("The limit of {} on {}", in_cores(quota.cores), quota.cgroup),
     }
+}
+
+fn about_user(quota: &SpentQuota) -> Option<String> {
+    let user = quota.user.as_ref()?;
+    let name = match &user.threads {
+        Some(threads) => format!("the threads {threads} of {}", user.process),
+        None => user.process.to_string(),
+    };
+    // Of a quota that another row spent, the table names that row's threads.
+    let is_own = quota.spender.is_none();
+    is_own.then(|| format!("; {name} spent {} of the quota", percent(user.share)))
 }
 
 fn about_threads(finding: &Finding) -> Option<String> {

@@ -20,8 +20,9 @@ use super::replay::replay;
 use super::sums::{NodeSums, Sums};
 use super::view::{Format, View};
 use crate::contents::Contents;
+use crate::stacks::{folded, pprof};
 use crate::text::print_warnings;
-use crate::{html, json, table, words};
+use crate::{html, json, table, threads, words};
 
 const MAX_NOTES: usize = 256;
 
@@ -136,7 +137,15 @@ impl<'a> Digest<'a> {
         };
 
         let mut run = self.judge(&snapshots);
-        advise(&mut run.report, &snapshots);
+        if self.view.output.is_of_stacks() {
+            let has_stacks = snapshots.iter().any(|it| !it.coverage.stacks.is_zero());
+            anyhow::ensure!(has_stacks, threads::WITHOUT_STACKS);
+            let flaws = (run.report.findings.iter()).flat_map(|it| threads::about_flaws(&it.row));
+            self.notes.extend(flaws.take(MAX_NOTES));
+        } else {
+            advise(&mut run.report, &snapshots);
+        }
+        (self.notes).extend(snapshots.iter().flat_map(threads::about_coverage));
         try_out(&mut run.report, &snapshots, &self.view.what_if);
         let comparison = self.baseline.take().map(|mut before| {
             // A focus is known only now.
@@ -150,6 +159,8 @@ impl<'a> Digest<'a> {
         self.view.write_with(|out| match self.view.output {
             Format::Table => table::write(&contents, is_terminal && !self.view.all, out),
             Format::Json => json::write(&contents, &culprits_of, out),
+            Format::Folded => folded::write(&contents, out),
+            Format::Pprof => pprof::write(&contents, out),
             Format::Html => {
                 let timelines = Vec::from_iter(timelines.iter().flatten());
                 html::write(&contents, &timelines, &self.notes, out)

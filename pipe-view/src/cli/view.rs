@@ -1,7 +1,7 @@
 //! The flags that say what a report shows and where it goes.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -75,6 +75,16 @@ pub enum Format {
     Table,
     Json,
     Html,
+    /// Stacks, one to a line, for flame graph tools
+    Folded,
+    /// Stacks, for `go tool pprof`
+    Pprof,
+}
+
+impl Format {
+    pub fn is_of_stacks(self) -> bool {
+        matches!(self, Self::Folded | Self::Pprof)
+    }
 }
 
 impl View {
@@ -98,6 +108,12 @@ impl View {
     /// Fails now, rather than after the measuring, if the file cannot be written. What it holds is
     /// kept until there is something to replace it with.
     pub fn check_destination(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            self.output != Format::Pprof
+                || self.output_file.is_some()
+                || !io::stdout().is_terminal(),
+            "-o pprof is binary; give it a file with --output-file"
+        );
         if let Some(path) = self.output_file.as_ref().filter(|path| !is_stream(path)) {
             let opened = File::options().append(true).create(true).open(path);
             opened.with_context(|| format!("cannot write to {}", path.display()))?;

@@ -1,8 +1,8 @@
 //! The paragraph of one harmed row: why, and what to do.
 
 use pipe_core::model::cause::{Cause, ratio};
-use pipe_core::model::node::Node;
 use pipe_core::model::report::Finding;
+use pipe_core::model::snapshot::Snapshot;
 
 use super::layout::paragraph;
 use crate::advice;
@@ -11,8 +11,8 @@ use crate::text::{percent, printable};
 const CULPRITS_SHOWN: usize = 3;
 const ACTIONS_SHOWN: usize = 3;
 
-pub fn explanation(finding: &Finding, node: &Node) -> String {
-    let row = &finding.row;
+pub fn explanation(finding: &Finding, snapshot: &Snapshot) -> String {
+    let (row, node) = (&finding.row, &snapshot.node);
     let waited = row.usage.waited;
     let mut causes = Cause::ALL.map(|cause| (waited.share(cause), cause.name().to_owned()));
     causes.sort_by(|a, b| b.0.total_cmp(&a.0));
@@ -21,17 +21,21 @@ pub fn explanation(finding: &Finding, node: &Node) -> String {
         (share, culprit.container.label())
     });
 
-    let topics = [
-        ("causes", shares(causes)),
-        ("culprits", shares(culprits)),
+    let topics = [("causes", shares(causes)), ("culprits", shares(culprits))];
+    let conclusions = [
         ("why", advice::diagnosis(finding)),
         (
             "advice",
             advice::lack_of_actions(finding).unwrap_or_default(),
         ),
     ];
-    let topics = topics.iter().filter(|(_, text)| !text.is_empty());
-    let mut lines: Vec<_> = topics.map(|(topic, text)| paragraph(topic, text)).collect();
+    let paragraphs = |topics: [(&'static str, String); 2]| {
+        let topics = topics.into_iter().filter(|(_, text)| !text.is_empty());
+        topics.map(|(topic, text)| paragraph(topic, &text))
+    };
+    let threads = super::threads::of_victim_and_culprit(finding, snapshot);
+    let lines = paragraphs(topics).chain(threads);
+    let mut lines = Vec::from_iter(lines.chain(paragraphs(conclusions)));
     for (at, action) in advice::actions(finding)
         .iter()
         .take(ACTIONS_SHOWN)

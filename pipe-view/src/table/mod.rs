@@ -5,6 +5,7 @@ mod baseline;
 mod harm;
 mod incidents;
 mod layout;
+mod threads;
 mod what_if;
 
 use std::io::{self, Write};
@@ -49,7 +50,7 @@ pub fn write(contents: &Contents, is_folded: bool, out: &mut dyn Write) -> io::R
 
     let harmed = || report.findings.iter().filter(|it| it.verdict.is_harm());
     for finding in harmed() {
-        let explanation = harm::explanation(finding, &report.nodes[finding.node].node);
+        let explanation = harm::explanation(finding, &contents.snapshots[finding.node]);
         section(Some(format!("{}\n{explanation}", contents.name(finding))))?;
     }
     section(incidents::incidents(contents, is_folded))?;
@@ -59,6 +60,8 @@ pub fn write(contents: &Contents, is_folded: bool, out: &mut dyn Write) -> io::R
     section(words::about_merging(contents).map(|it| wrapped(&it)))?;
     let lacks_settings = harmed().any(|it| !report.nodes[it.node].has_settings);
     section(lacks_settings.then(|| advice::WITHOUT_SETTINGS.to_owned()))?;
+    let lacks_threads = harmed().any(|it| contents.snapshots[it.node].coverage.threads.is_zero());
+    section(lacks_threads.then(|| crate::threads::WITHOUT_THREADS.to_owned()))?;
     for node in report.nodes.iter().filter(|node| !node.losses.is_empty()) {
         let losses = node.losses.iter();
         let losses = losses.map(|(&loss, &count)| format!("\n  {}.", words::loss(loss, count)));

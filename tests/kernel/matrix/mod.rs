@@ -1,4 +1,5 @@
 //! What must hold on every kernel, cgroup version and hook mode.
 
+mod threads;
 mod throttling;
 mod waits;

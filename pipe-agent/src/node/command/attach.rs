@@ -6,7 +6,9 @@ use std::time::Duration;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use pipe_core::model::node::HookMode;
 
+use crate::node::detail::Wanted;
 use crate::node::live::{MAX_CGROUPS, Settings};
+use crate::node::pods::Runtimes;
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Attaching")]
@@ -55,6 +57,16 @@ pub struct Attach {
     #[arg(default_value = "/var/log")]
     log_root: PathBuf,
 
+    /// Docker's data-root, which gives its containers' names
+    #[arg(long, env = "PIPE_DOCKER_ROOT", value_name = "PATH")]
+    #[arg(default_value = "/var/lib/docker")]
+    docker_root: PathBuf,
+
+    /// Podman's graph root, which gives its containers' names
+    #[arg(long, env = "PIPE_PODMAN_ROOT", value_name = "PATH")]
+    #[arg(default_value = "/var/lib/containers/storage")]
+    podman_root: PathBuf,
+
     /// Watch this node's pods; without it, no API server is contacted
     #[arg(long, env = "PIPE_NODE_NAME", value_name = "NAME")]
     node_name: Option<String>,
@@ -72,6 +84,13 @@ fn hooks() -> impl TypedValueParser<Value = Hooks> {
 }
 
 impl Attach {
+    pub fn settings_with(&self, detail: Wanted) -> Settings {
+        Settings {
+            detail,
+            ..self.settings()
+        }
+    }
+
     pub fn settings(&self) -> Settings {
         Settings {
             hooks: self.hooks.0,
@@ -82,6 +101,11 @@ impl Attach {
             btf: self.btf.clone(),
             cgroup_root: self.cgroup_root.clone(),
             log_root: self.log_root.clone(),
+            runtimes: Runtimes {
+                docker_root: self.docker_root.clone(),
+                podman_root: self.podman_root.clone(),
+            },
+            detail: Wanted::Nothing,
             node_name: self.node_name.clone().filter(|name| !name.is_empty()),
         }
     }

@@ -52,6 +52,8 @@ enum Command {
     DemoService,
     #[command(hide = true)]
     HoldHooks(holder::Args),
+    #[command(hide = true)]
+    FindSymbols,
     /// Print a shell's completion script
     #[command(after_help = completions::examples("pipe-agent"))]
     Completions(completions::Args),
@@ -70,6 +72,7 @@ pub fn main() -> ExitCode {
             Command::Serve(args) => serve::run(args).await,
             Command::Demo(args) => demo::run(args).await,
             Command::HoldHooks(args) => holder::run(&args),
+            Command::FindSymbols => super::detail::symbols::child::run(),
             Command::DemoService => crate::node::demo::service::serve(),
         };
         // Whichever step opens one file too many, the remedy is the same.

@@ -18,6 +18,7 @@ use tokio::process::{Child, Command};
 
 use super::attach::Attach;
 use super::look_back::Serving;
+use crate::node::detail::Wanted;
 use crate::node::live::Live;
 
 const DEFAULT_LENGTH: Duration = Duration::from_secs(10);
@@ -34,6 +35,7 @@ const GRACE: Duration = Duration::from_secs(3);
   pipe-agent profile --baseline spike.pipe
   pipe-agent profile --cgroup /system.slice/api.service --what-if 0.5,1,2
   pipe-agent profile --record spike.pipe -o html --output-file spike.html
+  pipe-agent profile --stacks -o html --output-file flames.html
   pipe-agent profile -- make -j8")]
 pub struct Args {
     /// How long to measure; Ctrl-C ends early and still prints [default: 10s, or as long as COMMAND runs]
@@ -44,6 +46,10 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", value_parser = parse_length)]
     #[arg(conflicts_with_all = ["duration", "command"])]
     since: Option<Duration>,
+
+    /// Also sample what runs, for the page's flame graph, -o folded and -o pprof
+    #[arg(long, conflicts_with = "since")]
+    stacks: bool,
 
     /// Run this, and measure the node until it ends
     #[arg(last = true)]
@@ -66,7 +72,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     args.view.check_destination()?;
     args.record.check(&args.view)?;
     let digest = Digest::new(&args.view)?;
-    let is_live = args.duration.is_some() || !args.command.is_empty();
+    let is_live = args.duration.is_some() || args.stacks || !args.command.is_empty();
     let implied = || args.view.look_back(SystemTime::now()).filter(|_| !is_live);
     match args.since.or_else(implied) {
         Some(since) => look_back(&args, since, digest).await,
@@ -91,7 +97,11 @@ async fn look_back(args: &Args, since: Duration, mut digest: Digest<'_>) -> anyh
 
 async fn watch(args: &Args, mut digest: Digest<'_>) -> anyhow::Result<()> {
     let mut stop = Stop::listen()?;
-    let mut live = Live::attach(&args.attach.settings()).await?;
+    let detail = match args.stacks || args.view.output.is_of_stacks() {
+        true => Wanted::Stacks,
+        false => Wanted::Threads,
+    };
+    let mut live = Live::attach(&args.attach.settings_with(detail)).await?;
     live.set_profiling(true);
 
     let mut child = spawn(args)?;

@@ -9,6 +9,7 @@ use anyhow::anyhow;
 use pipe_view::cli::stop::Stop;
 
 use super::attach::Attach;
+use crate::node::detail::Wanted;
 use crate::node::http::stream::{self, Stream};
 use crate::node::http::{self, Exporter, Listener, socket};
 use crate::node::live::Live;
@@ -37,6 +38,14 @@ pub struct Args {
     #[arg(long, env = "PIPE_HISTORY", value_name = "DURATION")]
     #[arg(default_value = "1h", value_parser = humantime::parse_duration)]
     history: Duration,
+
+    /// Also measure wake-up delays, as pipe_wakeup_delay_seconds; that costs each wake-up more
+    #[arg(long, env = "PIPE_WAKEUPS", value_parser = clap::builder::FalseyValueParser::new())]
+    wakeups: bool,
+
+    /// Let the stream's readers ask for stacks, which name the code of every container
+    #[arg(long, env = "PIPE_ALLOW_STACKS", value_parser = clap::builder::FalseyValueParser::new())]
+    allow_stacks: bool,
 
     #[command(flatten)]
     attach: Attach,
@@ -76,8 +85,12 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     }
     let exporter = Exporter::serve(listener);
 
-    let mut live = Live::attach(&args.attach.settings()).await?;
-    exporter.attached(live.node(), live.hierarchy().clone());
+    let always = match args.wakeups {
+        true => Wanted::Wakeups,
+        false => Wanted::Nothing,
+    };
+    let mut live = Live::attach(&args.attach.settings_with(always)).await?;
+    exporter.attached(live.node(), live.hierarchy().clone(), args.wakeups);
     let hooks = live.node().hooks.name();
     tracing::info!("serving http://{address}/metrics, with {hooks} hooks");
     if streams.is_empty() {
@@ -88,9 +101,11 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     }
 
     tracing::info!("serving {}", places.join(" and "));
-    let mut stream = Stream::serve(streams, live.node(), args.history);
+    let mut stream = Stream::serve(streams, live.node(), args.history, args.allow_stacks);
     loop {
         live.set_profiling(stream.has_readers());
+        live.want(stream.wanted().max(always));
+        stream.set_measuring(live.wanted());
         stream.set_warnings(live.warnings().collect());
         tokio::select! {
             biased;

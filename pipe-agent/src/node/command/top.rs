@@ -7,6 +7,7 @@ use pipe_view::cli::stop::Stop;
 use pipe_view::tui::Top;
 
 use super::attach::Attach;
+use crate::node::detail::Wanted;
 use crate::node::live::Live;
 
 #[derive(clap::Args)]
@@ -27,7 +28,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut top = Top::new(args.filter.into(), args.budget.into())?;
-    let mut live = Live::attach(&args.attach.settings()).await?;
+    let mut live = Live::attach(&args.attach.settings_with(Wanted::Threads)).await?;
     live.set_profiling(true);
     top.take(Message::Node(NodeIndex(0), live.node().clone()));
     live.warnings().for_each(|it| top.take(Message::Note(it)));

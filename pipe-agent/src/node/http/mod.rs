@@ -5,6 +5,7 @@ mod queue;
 mod routes;
 pub mod socket;
 pub mod stream;
+mod wishes;
 
 pub use connections::{Connection, Listener};
 pub use routes::{Exporter, listen};

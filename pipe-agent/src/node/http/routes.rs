@@ -84,8 +84,8 @@ impl Exporter {
         exporter
     }
 
-    pub fn attached(&self, node: &Node, cgroups: Hierarchy) {
-        let counters = Counters::new(node.clone());
+    pub fn attached(&self, node: &Node, cgroups: Hierarchy, counts_wakeups: bool) {
+        let counters = Counters::new(node.clone()).with_wakeups(counts_wakeups);
         *self.counters() = Some(counters.with_removal_check(move |path| cgroups.lacks(path)));
         self.advanced_at.send_replace(Instant::now());
     }

@@ -22,10 +22,12 @@ use pipe_core::recording::{FrameCounts, NodeIndex};
 use serde::Deserialize;
 use tokio::net::TcpListener;
 use tokio::sync::{Notify, Semaphore, broadcast, mpsc, watch};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::connections::{self, Answering, Listener};
+use super::wishes::Wishes;
 use crate::node::descriptors;
+use crate::node::detail::Wanted;
 
 const MAX_READERS: usize = 16;
 
@@ -45,6 +47,8 @@ pub fn listen(port: u16) -> io::Result<TcpListener> {
 /// Collection's side of the stream. Nothing here waits for a reader.
 pub struct Stream {
     encoder: NodeEncoder,
+    /// What the next sample says of single threads.
+    measuring: Wanted,
     shared: Arc<Shared>,
 }
 
@@ -53,10 +57,19 @@ struct Shared {
     /// Every reader gets these first.
     warnings: watch::Sender<Vec<String>>,
     look_back: Mutex<LookBack>,
-    live: broadcast::Sender<(Duration, Frames)>,
+    live: broadcast::Sender<Published>,
+    wishes: Wishes,
+    allows_stacks: bool,
     connected: Notify,
     places: Arc<Semaphore>,
     most_readers: usize,
+}
+
+#[derive(Clone)]
+struct Published {
+    duration: Duration,
+    measured: Wanted,
+    frames: Frames,
 }
 
 impl Shared {
@@ -66,13 +79,20 @@ impl Shared {
 }
 
 impl Stream {
-    pub fn serve(listeners: Vec<Listener>, node: &Node, history: Duration) -> Self {
+    pub fn serve(
+        listeners: Vec<Listener>,
+        node: &Node,
+        history: Duration,
+        allows_stacks: bool,
+    ) -> Self {
         let most_readers = descriptors::for_clients(MAX_READERS);
         let shared = Arc::new(Shared {
             node: node.name.clone(),
             warnings: watch::Sender::default(),
             look_back: Mutex::new(LookBack::new(history, look_back::MAX_BYTES)),
             live: broadcast::Sender::new(MAX_LAG),
+            wishes: Wishes::default(),
+            allows_stacks,
             connected: Notify::new(),
             places: Arc::new(Semaphore::new(most_readers)),
             most_readers,
@@ -90,7 +110,11 @@ impl Stream {
             tokio::spawn(connections::serve(listener, routes.clone(), answering));
         }
         let encoder = NodeEncoder::new(NodeIndex(0), node.clone());
-        Self { encoder, shared }
+        Self {
+            encoder,
+            measuring: Wanted::Nothing,
+            shared,
+        }
     }
 
     pub fn publish(&mut self, sample: &Sample) {
@@ -99,7 +123,12 @@ impl Stream {
                 // Sent under the lock, so that a new reader gets each sample exactly once.
                 let mut look_back = self.shared.look_back();
                 look_back.push(sample, &frames);
-                self.shared.live.send((sample.duration, frames)).ok();
+                let published = Published {
+                    duration: sample.duration,
+                    measured: self.measuring,
+                    frames,
+                };
+                self.shared.live.send(published).ok();
             }
             Err(error) => tracing::warn!("a second is missing from the stream: {error}"),
         }
@@ -111,6 +140,15 @@ impl Stream {
 
     pub fn set_warnings(&self, warnings: Vec<String>) {
         self.shared.warnings.send_replace(warnings);
+    }
+
+    pub fn set_measuring(&mut self, measuring: Wanted) {
+        self.measuring = measuring;
+    }
+
+    /// The most that any reader wants to know of single threads.
+    pub fn wanted(&self) -> Wanted {
+        self.shared.wishes.most_at(Instant::now())
     }
 
     pub fn has_readers(&self) -> bool {
@@ -129,6 +167,8 @@ struct Parameters {
     duration: Option<String>,
     #[serde(default)]
     follow: bool,
+    #[serde(default)]
+    stacks: bool,
 }
 
 impl Parameters {
@@ -157,6 +197,11 @@ async fn respond(
         Ok(window) => window,
         Err(message) => return (StatusCode::BAD_REQUEST, message).into_response(),
     };
+    if query.stacks && !shared.allows_stacks {
+        let message = "this agent gives no stacks, as they reveal every tenant's code; to allow \
+            them, set the chart's agent.stacks.enabled=true, or run it with --allow-stacks\n";
+        return (StatusCode::FORBIDDEN, message).into_response();
+    }
     let Ok(place) = shared.places.clone().try_acquire_owned() else {
         let readers = shared.most_readers;
         let message = format!("the stream already has {readers} readers; try again later\n");
@@ -166,6 +211,17 @@ async fn respond(
         let look_back = shared.look_back();
         (look_back.last(since), shared.live.subscribe())
     };
+    let wish = shared.wishes.add(match (ahead.is_zero(), query.stacks) {
+        (true, _) => Wanted::Nothing,
+        (false, false) => Wanted::Threads,
+        (false, true) => Wanted::Stacks,
+    });
+    // Without a past to follow on from, it begins with the first sample that has what it wants.
+    let begins_with = if since.is_zero() {
+        wish.wanted
+    } else {
+        Wanted::Nothing
+    };
     shared.connected.notify_one();
 
     let held = past.duration.as_secs_f64().round() as u64;
@@ -173,10 +229,10 @@ async fn respond(
     notes.extend(mismatch(&shared.node, Duration::from_secs(held), since));
     let (chunks, mut body) = mpsc::channel(1);
     tokio::spawn(async move {
-        let _place = place;
+        let _held = (place, wish);
         let outcome = tokio::select! {
             () = chunks.closed() => Ok(()),
-            outcome = feed(&chunks, notes, past.frames, live, ahead) => outcome,
+            outcome = feed(&chunks, notes, past.frames, live, ahead, begins_with) => outcome,
         };
         if outcome.is_err() {
             tracing::warn!("dropped a stream reader that stalled");
@@ -214,8 +270,9 @@ async fn feed(
     chunks: &Chunks,
     notes: Vec<String>,
     past: Vec<Bytes>,
-    mut live: broadcast::Receiver<(Duration, Frames)>,
+    mut live: broadcast::Receiver<Published>,
     mut ahead: Duration,
+    mut begins_with: Wanted,
 ) -> anyhow::Result<()> {
     send(chunks, file_header()).await?;
     let mut sent = FrameCounts::default();
@@ -229,12 +286,21 @@ async fn feed(
     }
     // Even a look-back ends with a fresh sample: only those list the waits still going on.
     loop {
-        let (duration, frames) = live.recv().await?;
-        for frame in frames.iter() {
+        let Published {
+            duration,
+            measured,
+            frames,
+        } = live.recv().await?;
+        let has_begun = measured >= begins_with;
+        let is_names = |it: &&Bytes| matches!(Kind::of(it), Kind::CHECKPOINT | Kind::NAMES);
+        for frame in frames.iter().filter(|it| has_begun || is_names(it)) {
             sent.add(Kind::of(frame));
             send(chunks, frame.clone()).await?;
         }
-        ahead = ahead.saturating_sub(duration);
+        if !has_begun {
+            continue;
+        }
+        (ahead, begins_with) = (ahead.saturating_sub(duration), Wanted::Nothing);
         if ahead < Duration::from_millis(500) {
             return send(chunks, end_frame(&sent)?).await;
         }
@@ -267,7 +333,9 @@ mod tests {
             vec![Listener::Port(listener)],
             &node("n1"),
             Duration::from_secs(3600),
+            false,
         );
+        stream.set_measuring(Wanted::Threads);
         samples.iter().for_each(|sample| stream.publish(sample));
         (stream, address)
     }

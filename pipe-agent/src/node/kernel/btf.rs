@@ -113,6 +113,11 @@ fn layout(kernel: &Btf) -> Result<Layout, Error> {
         tg_parent: required(&["task_group.parent"], POINTER)?,
         task_exec_start: required(&["task_struct.se.exec_start"], U64)?,
         rq_core_enabled: optional(&["rq.core_enabled"], U32),
-        unused: [0; 2],
+        task_tgid: required(&["task_struct.tgid"], U32)?,
+        task_leader: required(&["task_struct.group_leader"], POINTER)?,
+        task_mm: required(&["task_struct.mm"], POINTER)?,
+        task_runtime: required(&["task_struct.se.sum_exec_runtime"], U64)?,
+        task_nvcsw: required(&["task_struct.nvcsw"], U64)?,
+        task_start_time: required(&["task_struct.start_time"], U64)?,
     })
 }

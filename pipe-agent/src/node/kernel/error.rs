@@ -64,7 +64,7 @@ impl Error {
         })
     }
 
-    pub(super) fn read(error: impl StdError + 'static) -> Self {
+    pub fn read(error: impl StdError + 'static) -> Self {
         Self::lack_of_files(&error).unwrap_or_else(|| Self::Read(root_cause(&error)))
     }
 

@@ -4,6 +4,7 @@ mod activity;
 mod btf;
 mod btf_format;
 mod cpus;
+mod detail;
 mod error;
 mod events;
 #[cfg(test)]
@@ -24,6 +25,7 @@ mod wait_counts;
 mod wall;
 
 pub use self::btf::Types;
+pub use self::detail::{DetailPrograms, SampleRing, Wanted};
 pub use self::error::Error;
 pub use self::function_hooks::{FunctionHooks, holder};
 pub use self::interrupted::CpuTime;

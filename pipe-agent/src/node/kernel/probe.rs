@@ -7,6 +7,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use aya::maps::RingBuf;
@@ -47,6 +48,9 @@ pub struct Reading {
     pub worst_waits: Vec<LongWait>,
     pub unfinished_waits: Vec<LongWait>,
     pub interrupted: Vec<(CgroupId, Duration)>,
+    /// Where unfinished waits were asked for: the throttle episodes that ended, as far as their
+    /// times are known.
+    pub episodes: Vec<(CgroupId, Range<u64>)>,
     /// Counts may be zero.
     pub losses: Vec<(Loss, u64)>,
 }
@@ -120,6 +124,11 @@ impl Probe {
         self.cpus.set_origin(self.cpus.clock());
         self.read(registry, &[], false, false);
         until
+    }
+
+    /// The time on the run queues' clock.
+    pub fn clock(&self) -> u64 {
+        self.cpus.clock()
     }
 
     /// Whether the maps have room for this CPU.
@@ -215,6 +224,10 @@ impl Probe {
                 .iter()
                 .map(|wait| builder.long_wait(wait, now))
                 .collect(),
+            episodes: match list_unfinished {
+                true => builder.episodes().collect(),
+                false => Vec::new(),
+            },
             activity: builder.finish(&mut self.walls, duration),
             interrupted,
             losses,

@@ -52,23 +52,9 @@ impl Programs {
     /// What every mode needs: the task iterator, and the scheduler's tracepoints.
     pub fn attach_scheduler(&mut self, types: &Types) -> Result<(), Error> {
         let btf = &types.for_loading()?;
-        let loaded = self
-            .task_iterator()
-            .and_then(|task_iterator| task_iterator.load("task", btf));
-        loaded.map_err(|error| Error::refused("the task iterator", &error))?;
-        for (name, point) in [
-            ("pipe_switch", "sched_switch"),
-            ("pipe_migrate", "sched_migrate_task"),
-        ] {
-            let attach = |program: &mut Program| {
-                let program: &mut BtfTracePoint = program.try_into()?;
-                program.load(point, btf)?;
-                program.attach()
-            };
-            attach(self.program(name))
-                .map_err(|error| Error::refused("the scheduler's tracepoints", &error))?;
-        }
-        Ok(())
+        load_iterator(self.program("pipe_task_iter"), btf)?;
+        attach_tracepoint(self.program("pipe_switch"), "sched_switch", btf)?;
+        attach_tracepoint(self.program("pipe_migrate"), "sched_migrate_task", btf)
     }
 
     /// This can take minutes, so only the holder of the [function hooks](super::function_hooks)
@@ -107,21 +93,7 @@ impl Programs {
 
     /// Runs the task iterator, and returns what it wrote.
     pub fn iterate_tasks(&mut self) -> Result<Vec<u8>, Error> {
-        let mut iterate = || -> Result<_, Box<dyn StdError>> {
-            let task_iterator = self.task_iterator()?;
-            let link = task_iterator.attach()?;
-            let mut output = Vec::new();
-            task_iterator
-                .take_link(link)?
-                .into_file()?
-                .read_to_end(&mut output)?;
-            Ok(output)
-        };
-        iterate().map_err(|error| Error::Read(root_cause(&*error)))
-    }
-
-    fn task_iterator(&mut self) -> Result<&mut Iter, ProgramError> {
-        self.program("pipe_task_iter").try_into()
+        iterate(self.program("pipe_task_iter"))
     }
 
     fn program(&mut self, name: &str) -> &mut Program {
@@ -135,6 +107,36 @@ impl Programs {
             .take_map(name)
             .expect("the embedded object has each map")
     }
+}
+
+pub(super) fn load_iterator(program: &mut Program, btf: &Btf) -> Result<(), Error> {
+    let loaded = <&mut Iter>::try_from(program).and_then(|it| it.load("task", btf));
+    loaded.map_err(|error| Error::refused("the task iterator", &error))
+}
+
+/// Runs an iterator, and returns what it wrote.
+pub(super) fn iterate(program: &mut Program) -> Result<Vec<u8>, Error> {
+    let mut iterate = || -> Result<_, Box<dyn StdError>> {
+        let iterator: &mut Iter = program.try_into()?;
+        let (link, mut output) = (iterator.attach()?, Vec::new());
+        let mut file = iterator.take_link(link)?.into_file()?;
+        file.read_to_end(&mut output)?;
+        Ok(output)
+    };
+    iterate().map_err(|error| Error::Read(root_cause(&*error)))
+}
+
+pub(super) fn attach_tracepoint(
+    program: &mut Program,
+    point: &str,
+    btf: &Btf,
+) -> Result<(), Error> {
+    let mut attach = || {
+        let program: &mut BtfTracePoint = program.try_into()?;
+        program.load(point, btf)?;
+        program.attach().map(drop)
+    };
+    attach().map_err(|error| Error::refused("the scheduler's tracepoints", &error))
 }
 
 fn attach_fentry(program: &mut Program, function: &str, btf: &Btf) -> Result<(), ProgramError> {

@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use aya::maps::{Map, MapData};
 use memmap2::{MmapOptions, MmapRaw};
 use pipe_common::counter::{CounterLine, SharedCounters};
+use pipe_common::detail::{Status, WakeupCounts};
 use pipe_common::state::{Cpu, CssRecord, IndexOwner, TaskIterRequest};
 
 use super::error::Error;
@@ -30,6 +31,10 @@ unsafe impl Words for CssRecord {}
 unsafe impl Words for SharedCounters {}
 // SAFETY: see its fields.
 unsafe impl Words for TaskIterRequest {}
+// SAFETY: see its fields.
+unsafe impl Words for Status {}
+// SAFETY: see its fields.
+unsafe impl Words for WakeupCounts {}
 
 pub struct Shared<T> {
     map: MapData,

@@ -122,7 +122,7 @@ impl Sizes {
         4096 + self.cpus * (128 + 64)
     }
 
-    fn queues_per_cpu(&self) -> u32 {
+    pub(super) fn queues_per_cpu(&self) -> u32 {
         u32::from(self.max_cgroups)
             .next_power_of_two()
             .max(FEWEST_QUEUES)

@@ -1,5 +1,6 @@
 //! Samples of the machine that the agent runs on.
 
+mod asked;
 mod hotplug;
 mod node_cpu;
 mod tracker;
@@ -13,13 +14,15 @@ use pipe_core::model::node::{HookMode, Node};
 use pipe_core::model::sample::{Loss, NodeCpu, Sample};
 use tokio::time::{Instant, sleep_until};
 
+use self::asked::Asked;
 use self::hotplug::Hotplug;
 use self::node_cpu::NodeCpuReader;
 use self::tracker::CgroupTracker;
 use super::cgroup::{self, Hierarchy};
+use super::detail::Wanted;
 use super::failures::Failure;
 use super::kernel::{self, Caveat, Probe, Sizes, Types};
-use super::pods::{self, Names};
+use super::pods::{self, Names, Runtimes};
 use super::scheduling::SchedulingReader;
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -44,7 +47,10 @@ pub struct Settings {
     pub btf: PathBuf,
     pub cgroup_root: PathBuf,
     pub log_root: PathBuf,
+    pub runtimes: Runtimes,
     pub node_name: Option<String>,
+    /// From the first sample on.
+    pub detail: Wanted,
 }
 
 pub const MAX_CGROUPS: u16 = 16_000;
@@ -85,6 +91,7 @@ pub struct Live {
     node_cpu: NodeCpuReader,
     hotplug: Hotplug,
     scheduling: SchedulingReader,
+    asked: Asked,
     is_uncapped: bool,
     is_profiling: bool,
     sampled_at: Instant,
@@ -105,11 +112,13 @@ impl Live {
             );
         }
         let names = Names::start(&settings.log_root, settings.node_name.as_deref()).await?;
+        let names = names.with_runtimes(settings.runtimes.clone());
         let mut probe = Probe::attach(
             &Types::read(&settings.btf)?,
             &settings.sizes()?,
             settings.hooks,
         )?;
+        let mut asked = Asked::new(settings)?;
         // Parsing BTF takes several times the memory that the agent needs afterwards.
         mimalloc::collect(true);
         probe.hooks.attach().await?;
@@ -141,6 +150,7 @@ impl Live {
         );
         let mut node_cpu = NodeCpuReader::open().map_err(Error::NodeCpu)?;
         let now = Instant::from_std(probe.start(&mut tracker)?);
+        asked.begin_sample(probe.clock());
         node_cpu.take().map_err(Error::NodeCpu)?;
         let mut live = Self {
             node,
@@ -150,6 +160,7 @@ impl Live {
             node_cpu,
             hotplug: Hotplug::new(settings.btf.clone(), settings.hooks, settings.sizes()?),
             scheduling,
+            asked,
             is_uncapped: settings.event_threshold.is_zero(),
             is_profiling: false,
             sampled_at: now,
@@ -167,7 +178,8 @@ impl Live {
 
     /// What every report of this node's samples should say beside them.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        (self.caveats.iter()).map(|caveat| format!("on {}, {caveat}", self.node.name))
+        let caveats = self.caveats.iter().map(Caveat::to_string);
+        (caveats.chain(self.asked.failure())).map(|it| format!("on {}, {it}", self.node.name))
     }
 
     pub fn hierarchy(&self) -> &Hierarchy {
@@ -178,6 +190,16 @@ impl Live {
     /// much to do for nobody.
     pub fn set_profiling(&mut self, wanted: bool) {
         self.is_profiling = wanted;
+    }
+
+    /// What samples say of single threads, from the one after the next.
+    pub fn want(&mut self, detail: Wanted) {
+        self.asked.want(detail);
+    }
+
+    /// What was wanted when the next sample began.
+    pub fn wanted(&self) -> Wanted {
+        self.asked.in_force()
     }
 
     /// Waits for the current second to end. Cancelling it loses nothing.
@@ -234,6 +256,7 @@ impl Live {
             Failure::NodeCpu.report(format_args!("cannot read the node's CPU time: {error}"));
             (NodeCpu::default(), Vec::new())
         });
+        let counters = self.asked.end_sample(self.probe.clock());
         let hands_over = is_last || self.hotplug.has_successor();
         let reading = self
             .probe
@@ -262,12 +285,20 @@ impl Live {
             node_cpu,
             interrupted: Some(reading.interrupted),
             scheduling: None,
+            detail: None,
             merged: None,
             losses: losses
                 .into_iter()
                 .filter(|&(_, count)| count != 0)
                 .collect(),
         };
+        sample.detail = self.asked.detail(
+            counters,
+            &reading.episodes,
+            &self.tracker,
+            &sample.removed,
+            is_last,
+        );
         if self.is_profiling {
             let idle = cpu_times.iter().map(|time| (time.cpu, time.idle)).collect();
             let dir_of = |cgroup| self.tracker.directory(cgroup);

@@ -9,7 +9,7 @@ use pipe_core::model::sample::SLICE;
 use pipe_view::text::seconds;
 
 use super::format::Format;
-use super::histogram::{BURSTS, EPISODES, STALLS, WAITS};
+use super::histogram::{BURSTS, EPISODES, STALLS, WAITS, WAKEUP_DELAYS};
 use super::proto::{LabelPair, Metric, MetricType, Number};
 
 pub struct Family {
@@ -51,6 +51,17 @@ pub static FAMILIES: &[Family] = &[
             unless_dormant(totals, || {
                 WAITS.histogram(&totals.waits, seconds(totals.waited.total()), format)
             })
+        }),
+    },
+    Family {
+        name: "pipe_wakeup_delay_seconds",
+        help: "From the call that wakes a thread until it runs, less its wait. Only with --wakeups.",
+        kind: MetricType::Histogram,
+        source: Source::Container(|totals, format| match &totals.wakeup_delays {
+            None => Vec::new(),
+            Some((counts, sum)) => unless_dormant(totals, || {
+                WAKEUP_DELAYS.histogram(counts, seconds(*sum), format)
+            }),
         }),
     },
     Family {

@@ -27,6 +27,12 @@ pub const WAITS: Layout = Layout {
     ],
 };
 
+/// From 4 µs to 16 ms. They come on top of the 61, and only with `--wakeups`.
+pub const WAKEUP_DELAYS: Layout = Layout {
+    scale: Scale::SECONDS,
+    classic_powers: &[-18., -16., -15., -14., -13., -12., -10., -8., -6.],
+};
+
 /// From 1 ms to 1 s, finest where the default period of 100 ms puts most episodes.
 pub const EPISODES: Layout = Layout {
     scale: Scale::SECONDS,

@@ -1,5 +1,6 @@
 //! What a container's cgroup directory tells about it.
 
+use std::cmp::Reverse;
 use std::fs::{self, DirEntry};
 use std::io;
 use std::os::unix::fs::DirEntryExt;
@@ -42,7 +43,9 @@ pub fn oldest_unnamed(
     Ok(unnamed.min().map(|(_, id)| id))
 }
 
-/// The name of the oldest process. crun and systemd keep it one level down.
+/// The name of the process that has used most CPU or, of equals, of the oldest. So a shell that
+/// only starts the real program gives way to it.
+/// crun and systemd keep it one level down.
 pub fn main_process(dir: &Path) -> io::Result<Option<String>> {
     let below: Vec<_> = children(dir)?.iter().map(DirEntry::path).collect();
     let mut pids = String::new();
@@ -58,8 +61,8 @@ pub fn main_process(dir: &Path) -> io::Result<Option<String>> {
         let stat = if_present(fs::read(format!("/proc/{pid}/stat")))?;
         processes.extend(stat.and_then(|stat| Stat::from_read(&stat[..]).ok()));
     }
-    let oldest = (processes.into_iter()).min_by_key(|stat| (stat.starttime, stat.pid));
-    Ok(oldest.map(|stat| stat.comm))
+    let rank = |stat: &Stat| (Reverse(stat.utime + stat.stime), stat.starttime, stat.pid);
+    Ok(processes.into_iter().min_by_key(rank).map(|stat| stat.comm))
 }
 
 fn children(dir: &Path) -> io::Result<Vec<DirEntry>> {

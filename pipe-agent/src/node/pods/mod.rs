@@ -6,6 +6,7 @@ mod logs;
 mod memory;
 mod object;
 mod path;
+mod runtimes;
 #[cfg(test)]
 mod tests;
 mod watch;
@@ -21,6 +22,7 @@ use self::logs::Logs;
 use self::memory::Memory;
 use self::path::InPod;
 pub use self::path::{Place, place};
+pub use self::runtimes::Runtimes;
 use self::watch::Watch;
 use super::failures::Failure;
 
@@ -41,6 +43,8 @@ pub struct Names {
     logs: Logs,
     pods: Memory<Named>,
     processes: Memory<String>,
+    runtimes: Runtimes,
+    container_names: Memory<String>,
     swept_at: Instant,
     /// An answer was given that time alone may change.
     is_unsettled: bool,
@@ -64,9 +68,15 @@ impl Names {
             logs,
             pods: Memory::new(),
             processes: Memory::new(),
+            runtimes: Runtimes::default(),
+            container_names: Memory::new(),
             swept_at: Instant::now(),
             is_unsettled: false,
         }
+    }
+
+    pub fn with_runtimes(self, runtimes: Runtimes) -> Self {
+        Self { runtimes, ..self }
     }
 
     /// Whether any source has changed since the last call.
@@ -75,6 +85,7 @@ impl Names {
             self.swept_at = Instant::now();
             self.pods.sweep();
             self.processes.sweep();
+            self.container_names.sweep();
         }
         self.logs.refresh() | std::mem::take(&mut self.watch.pods().has_changed)
     }
@@ -100,6 +111,7 @@ impl Names {
                 root: root.to_owned(),
                 runtime: runtime.to_owned(),
                 container_id: container_id.to_owned(),
+                name: self.container_name(runtime, container_id, dir_of(root)),
                 process: self.main_process(dir_of(root)),
             }),
             Place::Pod(place) => {
@@ -128,6 +140,15 @@ impl Names {
             return true;
         }
         false
+    }
+
+    fn container_name(&mut self, runtime: &str, id: &str, dir: &Path) -> Option<String> {
+        if self.container_names.get(dir).is_none()
+            && let Some(name) = self.unless_failed(dir, self.runtimes.name(runtime, id))
+        {
+            self.container_names.keep(dir, name);
+        }
+        self.container_names.get(dir).cloned()
     }
 
     fn main_process(&mut self, dir: &Path) -> Option<String> {

@@ -187,6 +187,7 @@ fn a_standalone_container_has_the_name_of_its_oldest_process() {
         root: format!("/docker/{}", id('d')),
         runtime: "docker".to_owned(),
         container_id: id('d'),
+        name: None,
         process: Some(own_name.trim().to_owned()),
     });
     assert_eq!(owner, expected);

@@ -80,6 +80,7 @@ fn each_owner_gets_its_own_command() {
             root: "/docker/3f2a".to_owned(),
             runtime: "docker".to_owned(),
             container_id: "3f2a9c1b7d4e5555".to_owned(),
+            name: None,
             process: None,
         }),
         ..host("/docker/3f2a")

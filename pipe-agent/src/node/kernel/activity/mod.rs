@@ -154,6 +154,13 @@ impl ActivityBuilder {
             .collect()
     }
 
+    /// The episodes that came as events, on the run queues' clock.
+    pub fn episodes(&self) -> impl Iterator<Item = (CgroupId, Range<u64>)> {
+        self.pending.iter().flat_map(|pending| {
+            (pending.episodes.iter()).map(|it| (pending.activity.cgroup, it.clone()))
+        })
+    }
+
     /// The longest waits that ended in this sample, longest first.
     pub fn worst_waits(&mut self, now: u64) -> Vec<LongWait> {
         self.longest_waits

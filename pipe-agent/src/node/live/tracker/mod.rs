@@ -111,6 +111,11 @@ impl CgroupTracker {
         matches!(&cgroup.location, Location::Found(Found::At(own)) if own == dir).then_some(dir)
     }
 
+    /// `None` for a cgroup that samples may not mention.
+    pub fn description(&self, cgroup: CgroupId) -> Option<&Description> {
+        self.cgroups.get(&cgroup)?.description.as_ref()
+    }
+
     /// What the sample with this activity must say. The limits of its throttled cgroups are read
     /// first, since those are the ones that people change and then watch. So are those of the
     /// previous sample's, as a raised limit ends the throttling.
