@@ -34,6 +34,13 @@ pub fn duration(duration: Duration) -> String {
     format!("{amount:.decimals$}{unit}")
 }
 
+/// Where a band of a heatmap ends. That is at a power of two of a second, and like a shutter speed
+/// it goes by the nearest round figure, which is within 7%.
+pub fn band(band: usize) -> String {
+    const ROUND: [u32; 10] = [1, 2, 4, 8, 15, 30, 60, 125, 250, 500];
+    format!("{}{}", ROUND[band % 10], ["µs", "ms", "s"][band / 10])
+}
+
 /// For programs. It divides once, so that the digits printed are those of the nanoseconds.
 pub fn seconds(duration: Duration) -> f64 {
     duration.as_nanos() as f64 / 1e9
@@ -128,6 +135,16 @@ mod tests {
             (3_660_000_000_000, "1h01m"),
         ] {
             assert_eq!(duration(Duration::from_nanos(nanoseconds)), text);
+        }
+    }
+
+    #[test]
+    fn a_band_goes_by_a_round_figure_near_its_end() {
+        use pipe_core::model::history::Heat;
+        assert_eq!([9, 10, 20].map(band), ["500µs", "1ms", "1s"]);
+        for at in 0..Heat::BANDS {
+            let named = humantime::parse_duration(&band(at).replace('µ', "u")).unwrap();
+            assert!((0.93..1.06).contains(&named.div_duration_f64(Heat::upper_bound(at))));
         }
     }
 

@@ -10,6 +10,7 @@ use pipe_core::model::range::Interval;
 use pipe_core::model::report::{Finding, Verdict};
 use pipe_core::model::sample::Loss;
 
+use crate::advice;
 use crate::contents::{Contents, Line};
 use crate::text::{counted, duration, percent, printable};
 
@@ -28,6 +29,9 @@ pub fn headline(contents: &Contents) -> String {
         _ if all == 0 => "Nothing that matches ran or waited".into(),
         (0, 0) if count(|it| it.finding.verdict != Verdict::Unknown) == 0 => {
             "Too little ran to tell".into()
+        }
+        (0, 0) if contents.comparison.is_some() => {
+            "Nothing here was slowed by waiting for a CPU".into()
         }
         (0, 0) => "Nothing here was slowed by waiting for a CPU; look elsewhere".into(),
         (0, _) => format!("{} slowed, but only for a while", were(briefly)),
@@ -74,6 +78,19 @@ pub fn about_high_ratio(finding: &Finding) -> Option<String> {
             percent(ratio)
         )
     })
+}
+
+/// The advice in one paragraph.
+pub fn sentence(finding: &Finding) -> String {
+    let incidents = &finding.row.incidents.listed;
+    if !finding.verdict.is_harm() && !incidents.is_empty() {
+        return format!(
+            "It was not harmed on the whole, but had {}. A report of one's range gives advice.",
+            counted(incidents.len(), "incident")
+        );
+    }
+    let parts = [Some(advice::sentence(finding)), about_high_ratio(finding)];
+    Vec::from_iter(parts.into_iter().flatten()).join(" ")
 }
 
 /// Spelled like a verdict.

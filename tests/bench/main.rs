@@ -4,7 +4,9 @@ mod advice;
 mod agent;
 mod busy_node;
 mod large_node;
+mod look_back;
 mod many_cpus;
+mod page;
 mod rebalance;
 mod report;
 mod start;
@@ -40,6 +42,10 @@ enum Benchmark {
     Report(report::Arguments),
     /// The memory of the table, the page, the JSON and top with thousands of containers
     LargeNode(large_node::Arguments),
+    /// The size of a large node's page, and how quickly it opens and answers in a browser
+    Page(page::Arguments),
+    /// How far the look-back of a busy node reaches, and what its merging costs
+    LookBack(look_back::Arguments),
     /// The time and memory that a rebalance plan for a very large cluster takes
     Rebalance(rebalance::Arguments),
     /// The clients' p99 of Redis, nginx and Node, before and after Pipe's first action
@@ -55,6 +61,8 @@ impl Benchmark {
             Self::ManyCpus(arguments) => many_cpus::run(&arguments, targets),
             Self::Report(arguments) => report::run(&arguments, targets),
             Self::LargeNode(arguments) => large_node::run(&arguments, targets),
+            Self::Page(arguments) => page::run(&arguments, targets),
+            Self::LookBack(arguments) => look_back::run(&arguments, targets),
             Self::Advice(arguments) => advice::run(&arguments, targets),
             Self::Rebalance(arguments) => rebalance::run(&arguments, targets),
         }

@@ -72,7 +72,7 @@ tests:
             exp_annotations:
               summary: A container is frozen by its CPU limit.
               description: shop/cart-0 (app) loses 5% of its runnable time to its CPU limit.
-              command: kubectl pipe profile node/n1 -n shop --pod cart-0 --from 1969-12-31T23:56:00Z --to 1970-01-01T00:15:00Z
+              command: kubectl pipe profile node/n1 -n shop --pod cart-0 --from 1969-12-31T23:58:00Z --to 1970-01-01T00:15:00Z
               runbook: docs/runbooks.md#pipecontainerfrozenbylimit
       - {alertname: PipeContainerStarvedByNeighbors, eval_time: 15m}
 

@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod churn;
+mod incident;
 mod install;
 mod languages;
 mod soak;

@@ -13,17 +13,28 @@ use tempfile::TempDir;
 use crate::process::spawn;
 use crate::wait_until;
 
+/// Resolves once the browser has drawn what has changed.
+const DRAWN: &str = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))";
+
 pub struct Browser {
     child: Child,
     messages: Receiver<Value>,
     session: Option<Value>,
     events: Vec<Value>,
+    /// Whether clicks and drags are a finger's.
+    is_phone: bool,
     _profile: TempDir,
 }
 
 impl Browser {
-    /// Opens a file in `$CHROMIUM`, or else in the `chromium` on the path.
     pub fn open(page: &Path) -> Self {
+        let mut browser = Self::blank();
+        browser.visit_file(page);
+        browser
+    }
+
+    /// Starts `$CHROMIUM`, or else the `chromium` on the path.
+    pub fn blank() -> Self {
         let profile = tempfile::tempdir().expect("cannot create a temporary directory");
         let mut command = Command::new("sh");
         command
@@ -54,6 +65,7 @@ impl Browser {
             messages,
             session: None,
             events: Vec::new(),
+            is_phone: false,
             _profile: profile,
         };
 
@@ -63,15 +75,59 @@ impl Browser {
         for domain in ["Runtime.enable", "Log.enable", "Network.enable"] {
             browser.call(domain, json!({}));
         }
-        let url = format!("file://{}", page.display());
-        browser.call("Page.navigate", json!({ "url": url }));
-        browser.wait_until("location.protocol == 'file:' && document.readyState == 'complete'");
         browser
+    }
+
+    /// Under 600 px it is a phone's screen, which is touched.
+    pub fn resize(&mut self, width: u32, height: u32) {
+        self.is_phone = width < 600;
+        let screen = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": self.is_phone});
+        self.call("Emulation.setDeviceMetricsOverride", screen);
+        let touch = json!({"enabled": self.is_phone});
+        self.call("Emulation.setTouchEmulationEnabled", touch);
+    }
+
+    pub fn visit_file(&mut self, page: &Path) {
+        self.visit(&format!("file://{}", page.display()));
+    }
+
+    /// Loads it anew, even if it is the present page.
+    pub fn visit(&mut self, url: &str) {
+        let is_present = self.eval("location.href") == url;
+        self.leave(|browser| match is_present {
+            true => browser.call("Page.reload", json!({})),
+            false => browser.call("Page.navigate", json!({ "url": url })),
+        });
+    }
+
+    pub fn go_back(&mut self) {
+        let history = self.call("Page.getNavigationHistory", json!({}));
+        let previous = history["currentIndex"].as_u64().expect("a position") as usize - 1;
+        let entry = json!({"entryId": history["entries"][previous]["id"]});
+        self.leave(|browser| browser.call("Page.navigateToHistoryEntry", entry));
+    }
+
+    /// Returns once another page has loaded, or has come back from the browser's cache.
+    fn leave(&mut self, go: impl FnOnce(&mut Self) -> Value) {
+        self.eval("window.isLeaving = true; onpagehide = () => delete window.isLeaving");
+        go(self);
+        // Between two pages there is nothing to ask.
+        let asking =
+            json!({"expression": "!window.isLeaving && document.readyState == 'complete'"});
+        wait_until("the page to load", || {
+            self.try_call("Runtime.evaluate", asking.clone())["result"]["result"]["value"] == true
+        });
     }
 
     /// One command of the DevTools protocol.
     #[track_caller]
     pub fn call(&mut self, method: &str, params: Value) -> Value {
+        let mut answer = self.try_call(method, params);
+        assert!(answer["error"].is_null(), "{method}: {answer}");
+        answer["result"].take()
+    }
+
+    fn try_call(&mut self, method: &str, params: Value) -> Value {
         let mut command = json!({"id": 1, "method": method, "params": params});
         if let Some(session) = &self.session {
             command["sessionId"] = session.clone();
@@ -79,12 +135,11 @@ impl Browser {
         self.send(&command);
         loop {
             let message = self.messages.recv_timeout(Duration::from_secs(120));
-            let mut message = message.expect("Chromium does not answer; is it installed?");
+            let message = message.expect("Chromium does not answer; is it installed?");
             if message["id"].is_null() {
                 self.events.push(message);
             } else {
-                assert!(message["error"].is_null(), "{method}: {message}");
-                return message["result"].take();
+                return message;
             }
         }
     }
@@ -114,29 +169,78 @@ impl Browser {
 
     /// Moves the mouse to the middle of an element.
     #[track_caller]
-    pub fn hover(&mut self, selector: &str) -> Value {
-        let mut mouse = self.eval(&format!(
-            "(async e => {{
-                e.scrollIntoView({{block: 'center'}});
-                await new Promise(done => requestAnimationFrame(() => setTimeout(done)));
-                const box = e.getBoundingClientRect();
-                return {{x: box.x + box.width / 2, y: box.y + box.height / 2}};
-            }})(document.querySelector({selector:?}))"
-        ));
-        mouse["type"] = "mouseMoved".into();
-        self.call("Input.dispatchMouseEvent", mouse.clone());
-        mouse
+    pub fn hover(&mut self, selector: &str) {
+        let (x, y) = self.point_in(selector, 0.5);
+        let mouse = json!({"type": "mouseMoved", "x": x, "y": y});
+        self.call("Input.dispatchMouseEvent", mouse);
     }
 
     #[track_caller]
     pub fn click(&mut self, selector: &str) {
-        let mut mouse = self.hover(selector);
-        mouse["button"] = "left".into();
-        mouse["clickCount"] = 1.into();
-        for kind in ["mousePressed", "mouseReleased"] {
-            mouse["type"] = kind.into();
-            self.call("Input.dispatchMouseEvent", mouse.clone());
+        self.drag(selector, 0.5, 0.5);
+    }
+
+    /// Across an element, between two shares of its width.
+    #[track_caller]
+    pub fn drag(&mut self, selector: &str, from: f64, to: f64) {
+        let (start, y) = self.point_in(selector, from);
+        let end = if to == from {
+            start
+        } else {
+            self.point_in(selector, to).0
+        };
+        let moves = [(start + end) / 2.0, end].map(|x| ("mouseMoved", "touchMove", x));
+        let steps = [("mousePressed", "touchStart", start)].into_iter();
+        let steps = steps.chain(moves.into_iter().filter(|_| to != from));
+        for (mouse, touch, x) in steps.chain([("mouseReleased", "touchEnd", end)]) {
+            if self.is_phone {
+                // A finger that lifts while it moves starts a fling, and the next tap only stops that.
+                if touch == "touchEnd" && to != from {
+                    thread::sleep(Duration::from_millis(150));
+                }
+                let points = Vec::from_iter((touch != "touchEnd").then(|| json!({"x": x, "y": y})));
+                self.call(
+                    "Input.dispatchTouchEvent",
+                    json!({"type": touch, "touchPoints": points}),
+                );
+            } else {
+                let event =
+                    json!({"type": mouse, "x": x, "y": y, "button": "left", "clickCount": 1});
+                self.call("Input.dispatchMouseEvent", event);
+            }
         }
+        self.eval(DRAWN);
+    }
+
+    /// Scrolls to an element, and gives the point at this share of its width.
+    #[track_caller]
+    fn point_in(&mut self, selector: &str, share: f64) -> (f64, f64) {
+        let point = self.eval(&format!(
+            "(async e => {{
+                e.scrollIntoView({{block: 'center'}});
+                await {DRAWN};
+                const box = e.getBoundingClientRect();
+                return [box.x + box.width * {share}, box.y + box.height / 2];
+            }})(document.querySelector({selector:?}))"
+        ));
+        serde_json::from_value(point).expect("two numbers")
+    }
+
+    /// A key, by the name that scripts know it by, such as `Tab` or `+`.
+    pub fn press(&mut self, key: &str) {
+        // The browser moves the focus by the key's code, and not by its name.
+        let code = if key == "Tab" { 9 } else { 0 };
+        for kind in ["rawKeyDown", "keyUp"] {
+            let event = json!({"type": kind, "key": key, "windowsVirtualKeyCode": code});
+            self.call("Input.dispatchKeyEvent", event);
+        }
+    }
+
+    /// Returns once what has changed is drawn, with the milliseconds since a time on the page's own
+    /// clock. That starts when the page is asked for.
+    pub fn drawn_since(&mut self, start: &str) -> f64 {
+        let elapsed = self.eval(&format!("{DRAWN}.then(() => performance.now() - {start})"));
+        elapsed.as_f64().expect("a number")
     }
 
     pub fn type_text(&mut self, text: &str) {

@@ -49,17 +49,18 @@ pub fn test(sh: &Shell, filter: Option<&str>) -> Result<()> {
     Ok(())
 }
 
+/// One of its tests follows the manual's walk through an incident, which is about a Redis.
 pub fn slow(sh: &Shell) -> Result<()> {
     let languages = [
         ("c++", "g++"),
         ("go", "golang-go"),
         ("jcmd", "default-jdk-headless"),
-        ("node", "nodejs"),
     ];
     host::install(
         sh,
         &[&languages[..], &[("runqlat", "libbpf-tools")]].concat(),
     )?;
+    let _servers = put_servers_on_path(sh)?;
     run(sh, "slow", &[])
 }
 
@@ -84,7 +85,11 @@ pub fn run(sh: &Shell, suite: &str, arguments: &[&str]) -> Result<()> {
 pub fn bench(sh: &Shell, arguments: &[OsString]) -> Result<()> {
     host::install(
         sh,
-        &[("runqlat", "libbpf-tools"), ("hackbench", "rt-tests")],
+        &[
+            ("runqlat", "libbpf-tools"),
+            ("hackbench", "rt-tests"),
+            ("chromium", "chromium"),
+        ],
     )?;
     let needs_servers = arguments.first().is_none_or(|name| name == "advice");
     let _servers = needs_servers.then(|| put_servers_on_path(sh)).transpose()?;

@@ -12,17 +12,22 @@ use super::fold::{Delta, fold};
 use crate::model::cause::{ByCause, Cause};
 use crate::model::container::{Container, ContainerId};
 use crate::model::focus::Selection;
-use crate::model::history::{Axis, Column, CpuPoint, Merge, Series, Track, WorstWait};
+use crate::model::history::{Axis, CloseUp, Column, CpuPoint, Merge, Series, Track, WorstWait};
 use crate::model::sample::{LongWait, SLICE, Sample};
+use crate::model::usual::Usual;
 
 /// Enough for 5 minutes at 2 s a column, and for one minute at a slice a point.
 pub const COLUMNS: u32 = 160;
 pub const POINTS: u32 = 640;
 
-/// The columns of all live containers together: all that 1,000 containers can have. With more, each
+/// The columns of all live containers together: all that 500 containers can have. With more, each
 /// gets fewer columns and points, down to `FEWEST_COLUMNS`.
-const ALL_COLUMNS: usize = 160_000;
+const ALL_COLUMNS: usize = 80_000;
 const FEWEST_COLUMNS: u32 = 20;
+
+/// Of all containers together. A sample is one if it is this many deviations worse than usual.
+const CLOSE_UPS: usize = 4096;
+const LEAST_SURPRISE: f64 = 2.0;
 
 const HALF_A_SAMPLE: Duration = Duration::from_millis(500);
 const WORST_WAITS: usize = 8;
@@ -44,6 +49,8 @@ pub struct Timeline {
     directory: Directory,
     tracks: FxHashMap<ContainerId, Track>,
     unfinished: Vec<(ContainerId, WorstWait)>,
+    usual: FxHashMap<ContainerId, Usual>,
+    close_ups: Vec<(ContainerId, CloseUp)>,
 }
 
 impl Timeline {
@@ -63,6 +70,8 @@ impl Timeline {
             directory: Directory::default(),
             tracks: FxHashMap::default(),
             unfinished: Vec::new(),
+            usual: FxHashMap::default(),
+            close_ups: Vec::new(),
         }
     }
 
@@ -77,6 +86,9 @@ impl Timeline {
         for (_, wait) in self.unfinished.iter().filter(|wait| Some(wait.0) == id) {
             keep_if_worst(&mut track, wait.clone());
         }
+        let close_ups = self.close_ups.iter().filter(|it| Some(it.0) == id);
+        track.close_ups = close_ups.map(|it| it.1.clone()).collect();
+        (track.close_ups).sort_by(|a, b| b.surprise.total_cmp(&a.surprise));
         track
     }
 
@@ -102,7 +114,10 @@ impl Timeline {
             if container.awaits_name() || selection.matches(container) {
                 let track = self.tracks.entry(delta.id).or_default();
                 add_waits(track, &delta, columns.clone());
-                add_cpu(track, &delta, &points, container);
+                add_cpu(track, &delta, &points, container, sample);
+                if self.past == Past::Merged {
+                    self.keep_if_unusual(&delta, start, sample);
+                }
             }
         }
         for wait in &sample.worst_waits {
@@ -113,6 +128,27 @@ impl Timeline {
         }
         let unfinished = sample.unfinished_waits.iter();
         self.unfinished = unfinished.map(|wait| self.explain(wait, true)).collect();
+    }
+
+    fn keep_if_unusual(&mut self, delta: &Delta, start: Duration, sample: &Sample) {
+        let (usual, duration) = (self.usual.entry(delta.id).or_default(), sample.duration);
+        let surprise = usual.surprise(delta.cpu, delta.waited.total(), duration, self.axis.span);
+        if surprise < LEAST_SURPRISE || sample.merged.is_some() {
+            return;
+        }
+        let mut close_up = CloseUp {
+            start,
+            duration,
+            surprise,
+            column: Column::default(),
+            cpu_slices: delta.cpu_slices.to_vec(),
+        };
+        close_up.column.add(delta.waited, &delta.cgroups);
+        self.close_ups.push((delta.id, close_up));
+        if self.close_ups.len() == 2 * CLOSE_UPS {
+            (self.close_ups).sort_by(|a, b| b.1.surprise.total_cmp(&a.1.surprise));
+            self.close_ups.truncate(CLOSE_UPS);
+        }
     }
 
     /// Extends the axis over the sample, and returns where the sample starts on it.
@@ -151,8 +187,12 @@ impl Timeline {
             self.next_slice = start;
         }
         let first = self.next_slice;
-        self.next_slice += SLICE * sample.slices.into();
-        (0..sample.slices)
+        let slices = match sample.merged {
+            Some(_) => sample.duration.div_duration_f64(SLICE).round() as u16,
+            None => sample.slices,
+        };
+        self.next_slice += SLICE * slices.into();
+        (0..slices)
             .map(|slice| first + SLICE * slice.into() + SLICE / 2)
             .take_while(|&middle| middle < self.axis.span + HALF_A_SAMPLE)
             .map(|middle| cell(middle, self.axis.point_width))
@@ -176,13 +216,11 @@ impl Timeline {
             return (self.directory).forget_finished(|id| self.tracks.contains_key(&id));
         }
         while axis.span > axis.column_width * columns {
-            axis.column_width *= 2;
-            axis.measured.widen();
+            axis.widen_columns();
             self.tracks.values_mut().for_each(|t| t.columns.widen());
         }
         while axis.span + HALF_A_SAMPLE > axis.point_width * points {
-            axis.point_width *= 2;
-            axis.slices.widen();
+            axis.widen_points();
             self.tracks.values_mut().for_each(|t| t.points.widen());
         }
     }
@@ -193,6 +231,9 @@ impl Timeline {
             track.columns.merge(former.columns);
             track.points.merge(former.points);
             (former.worst_waits.into_iter()).for_each(|wait| keep_if_worst(track, wait));
+        }
+        for (id, _) in self.close_ups.iter_mut().filter(|it| it.0 == from) {
+            *id = to;
         }
         let waits = self.tracks.values_mut().flat_map(|t| &mut t.worst_waits);
         for (id, container, _) in waits.flat_map(|wait| &mut wait.neighbors) {
@@ -253,12 +294,17 @@ fn add_waits(track: &mut Track, delta: &Delta, columns: Range<usize>) {
     }
 }
 
-fn add_cpu(track: &mut Track, delta: &Delta, points: &[usize], of: &Container) {
+fn add_cpu(track: &mut Track, delta: &Delta, points: &[usize], of: &Container, sample: &Sample) {
     let limit_cores = of.limit_cores().map(|cores| cores as f32);
-    for (&point, &used) in points.iter().zip(delta.cpu_slices.iter()) {
+    // A merged sample has no slices, so its average stands for each.
+    let average = (sample.merged.as_ref()).map(|_| delta.cpu / points.len().max(1) as u32);
+    let average = average.map(|it| it.as_micros() as u32).into_iter().cycle();
+    for (&point, used) in points
+        .iter()
+        .zip(delta.cpu_slices.iter().copied().chain(average))
+    {
         track.points.at(point).merge(CpuPoint {
             slices: 1,
-            least: used,
             most: used,
             sum: used.into(),
             limit_cores,

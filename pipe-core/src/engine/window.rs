@@ -118,9 +118,8 @@ impl Window {
         self.excerpt.add(sample, &deltas, &self.directory);
         self.knows_interrupts |= sample.interrupted.is_some();
         for &(cgroup, time) in sample.interrupted.iter().flatten() {
-            if let Some(tally) = self.tallies.get_mut(&self.directory.container_of(cgroup)) {
-                tally.interrupted += time;
-            }
+            let tally = self.tallies.entry(self.directory.container_of(cgroup));
+            tally.or_insert_with(|| Tally::new(&self.what_if)).interrupted += time;
         }
         add_caused(&mut self.caused, &deltas);
         for &(cgroup, held) in sample.merged.iter().flat_map(|it| &it.unlisted) {

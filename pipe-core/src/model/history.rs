@@ -23,12 +23,38 @@ pub struct Axis {
     pub slices: Series<u64>,
 }
 
+impl Axis {
+    /// The tracks must follow, as with [`Self::widen_points`].
+    pub fn widen_columns(&mut self) {
+        self.column_width *= 2;
+        self.measured.widen();
+    }
+
+    pub fn widen_points(&mut self) {
+        self.point_width *= 2;
+        self.slices.widen();
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Track {
     pub columns: Series<Column>,
     pub points: Series<CpuPoint>,
     /// Longest first.
     pub worst_waits: Vec<WorstWait>,
+    /// The most unusual first.
+    pub close_ups: Vec<CloseUp>,
+}
+
+/// One sample in which a container waited unusually long. A zoomed chart shows it within its column.
+#[derive(Clone, Debug)]
+pub struct CloseUp {
+    /// On the axis.
+    pub start: Duration,
+    pub duration: Duration,
+    pub surprise: f64,
+    pub column: Column,
+    pub cpu_slices: Vec<u32>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -87,7 +113,6 @@ impl Heat {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CpuPoint {
     pub slices: u32,
-    pub least: u32,
     pub most: u32,
     pub sum: u64,
     pub limit_cores: Option<f32>,
@@ -134,7 +159,7 @@ impl WorstWait {
             of(Cause::Own, "its own threads"),
             of(Cause::Wakeup, "an idle CPU"),
             neighbor("other neighbors", self.waited[Cause::Neighbor] - named),
-            part(None, "other CPUs' queues", elsewhere),
+            part(None, "before it moved to this CPU", elsewhere),
         ];
         parts.extend(
             (self.neighbors.iter()).map(|(_, by, held)| neighbor(&by.label_in_prose(), *held)),
@@ -184,7 +209,6 @@ impl Merge for CpuPoint {
             *self = other;
         } else if other.slices > 0 {
             self.slices = self.slices.saturating_add(other.slices);
-            self.least = self.least.min(other.least);
             self.most = self.most.max(other.most);
             self.sum += other.sum;
             self.limit_cores = other.limit_cores;

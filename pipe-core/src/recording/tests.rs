@@ -139,7 +139,6 @@ fn merged_samples_come_back_and_their_fixture_still_reads() {
         sample.slices = 0;
         (sample.activity.iter_mut()).for_each(|it| it.cpu_slices.clear());
     }
-    std::fs::write("../tests/fixtures/version-1-merged.pipe", encode(&written)).unwrap(); //WRITE
     for bytes in [&encode(&written), MERGED_FIXTURE] {
         assert_eq!(read(bytes, 100), Ok((written.clone(), Damage::default())));
     }

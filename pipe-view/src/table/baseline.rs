@@ -4,7 +4,7 @@ use pipe_core::model::comparison::{Compared, Figure};
 
 use super::layout::{headings, short_name, wrapped};
 use crate::contents::{Contents, Line};
-use crate::text::{columns, duration};
+use crate::text::{columns, duration, timestamp};
 use crate::words::{self, per_second};
 
 /// `lines` are the rows to set side by side.
@@ -13,7 +13,7 @@ pub fn baseline(contents: &Contents, lines: &[Line]) -> Option<String> {
     let mut parts = vec![format!(
         "Against the baseline, {} from {}",
         duration(comparison.duration),
-        humantime::format_rfc3339_seconds(comparison.started_at)
+        timestamp(comparison.started_at)
     )];
     parts.extend(words::outcomes(contents).iter().map(|it| wrapped(it)));
 

@@ -1,6 +1,6 @@
 //! When each row was harmed, and by what.
 
-use super::layout::{headings, wrapped};
+use super::layout::{headings, short_name, wrapped};
 use crate::contents::Contents;
 use crate::text::{columns, counted, duration, shorten};
 use crate::words;
@@ -16,16 +16,15 @@ pub fn incidents(contents: &Contents, is_folded: bool) -> Option<String> {
     let rows = incidents.iter().map(|(finding, incident)| {
         let mark = if incident.is_merged { "~" } else { "" };
         vec![
-            contents.time(incident.during.start),
+            format!("{mark}{}", contents.time(incident.during.start)),
             contents.time(incident.during.end),
-            shorten(&contents.brief_name(finding), 28),
+            short_name(contents, finding),
             words::cause(incident).to_owned(),
-            shorten(&words::culprit(incident), 24),
-            format!("{mark}{}", duration(incident.during.length())),
+            shorten(&words::culprit(incident), 28),
             duration(incident.lost),
         ]
     });
-    let header = headings("FROM TO CONTAINER CAUSE CULPRIT LENGTH LOST");
+    let header = headings("FROM TO CONTAINER CAUSE CULPRIT LOST");
     let table = columns([header].into_iter().chain(rows), 5);
 
     let mut remarks = Vec::new();

@@ -7,7 +7,7 @@ use crate::contents::Contents;
 use crate::text::{printable, shorten};
 
 const WIDTH: u16 = 100;
-const NAME_WIDTH: usize = 32;
+const NAME_WIDTH: usize = 29;
 
 pub fn short_name(contents: &Contents, finding: &Finding) -> String {
     shorten(&contents.brief_name(finding), NAME_WIDTH)

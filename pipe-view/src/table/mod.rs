@@ -13,7 +13,7 @@ use std::io::{self, Write};
 use pipe_core::model::report::{Report, Verdict};
 
 use crate::contents::{Contents, Line};
-use crate::text::{columns, cores, duration, percent, printable};
+use crate::text::{columns, cores, duration, percent, printable, timestamp};
 use crate::{advice, words};
 use layout::{headings, short_name, wrapped};
 
@@ -80,7 +80,7 @@ fn heading(report: &Report) -> String {
         }
         nodes => format!("{} nodes", nodes.len()),
     };
-    let start = humantime::format_rfc3339_seconds(report.started_at);
+    let start = timestamp(report.started_at);
     let length = duration(report.duration);
     format!("{length} from {start} on {}", printable(&place))
 }

@@ -14,8 +14,8 @@ use ratatui::widgets::{Paragraph, Wrap};
 
 use super::board::{Board, History, RowKey};
 use super::style::Palette;
-use crate::advice;
-use crate::text::{duration, percent, printable, shorten};
+use crate::text::{band, duration, percent, printable, shorten};
+use crate::{advice, words};
 
 const SHADES: [&str; 4] = ["░", "▒", "▓", "█"];
 const GUTTER: usize = 8;
@@ -39,7 +39,7 @@ pub fn draw(frame: &mut Frame, area: Rect, board: &Board, key: &RowKey, palette:
 
     let listed = (area.height / 6).clamp(1, 8);
     let advised = board.advised(finding);
-    let mut sentence = advice::sentence(&advised);
+    let mut sentence = words::sentence(&advised);
     if let Some(action) = advice::actions(&advised).first() {
         let node = &board.report.nodes[finding.node].node;
         let command = advice::command(action, node).map(|line| format!("Run: {line}"));
@@ -50,7 +50,7 @@ pub fn draw(frame: &mut Frame, area: Rect, board: &Board, key: &RowKey, palette:
             sentence = format!("{sentence} {more}");
         }
     }
-    let advice_lines = (sentence.len() as u16 / area.width.saturating_sub(8).max(1)).min(6) + 1;
+    let advice_lines = (sentence.len() as u16 / area.width.saturating_sub(8).max(1)).min(8) + 1;
     let heights = [
         Length(2),
         Length(advice_lines),
@@ -125,7 +125,7 @@ fn heatmap(
             _ => SHADES[((count as f64).log(most as f64) * 3.0).round() as usize],
         };
         let cells: String = counts.iter().map(shade).collect();
-        let bound = format!("≤{}", duration(Heat::upper_bound(*top)));
+        let bound = format!("≤{}", band(*top));
         let cells = Span::styled(cells, palette.color(Color::Yellow));
         Line::from_iter([format!("{bound:>0$}│", GUTTER - 1).dim(), cells])
     };

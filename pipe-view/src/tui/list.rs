@@ -10,7 +10,9 @@ use ratatui::widgets::{Paragraph, Row, Table, TableState, Wrap};
 use super::board::Board;
 use super::controls::{Controls, Order};
 use super::style::Palette;
+use crate::contents::namesakes;
 use crate::text::{cores, duration, percent, printable, shorten};
+use crate::words;
 
 pub fn draw(
     frame: &mut Frame,
@@ -46,6 +48,7 @@ pub fn draw(
         heading("CPU", Some(Order::Cpu)).right_aligned(),
         heading("LIMIT", None).right_aligned(),
     ]);
+    let namesakes = namesakes(&board.report);
     let figure = |text: String| Line::from(text).right_aligned();
     let rows = findings.iter().enumerate().map(|(position, finding)| {
         let (row, key) = (&finding.row, board.key(finding));
@@ -53,6 +56,11 @@ pub fn draw(
         if node > 0 {
             let node = shorten(&printable(&key.node), usize::from(node) - 1);
             label = format!("{label:0$} {node}", usize::from(name));
+        } else if several_nodes && namesakes.contains(&key.label) {
+            label = shorten(
+                &printable(&format!("{} on {}", key.label, key.node)),
+                name.into(),
+            );
         }
         let emphasis = if position == cursor {
             Style::new().reversed()
@@ -83,7 +91,7 @@ pub fn draw(
     key.push_span("· running".dim());
     frame.render_widget(key, legend);
     let text = match findings.get(cursor) {
-        Some(finding) => printable(&crate::advice::sentence(&board.advised(finding))),
+        Some(finding) => printable(&words::sentence(&board.advised(finding))),
         None if board.report.duration.is_zero() => "Waiting for the first second…".into(),
         None => "Nothing that matches has run or waited lately.".into(),
     };

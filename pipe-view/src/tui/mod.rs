@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use pipe_core::model::filter::Filter;
+use pipe_core::model::focus::Selection;
 use pipe_core::recording::Message;
 use ratatui::crossterm::event::{self, Event, KeyEventKind};
 use ratatui::layout::Constraint::{Fill, Length};
@@ -27,6 +28,7 @@ use tokio::time::interval;
 use tracing::subscriber::{NoSubscriber, set_default};
 
 use crate::text::{duration, print_warnings, printable};
+use crate::words;
 use board::Board;
 use controls::Controls;
 use style::Palette;
@@ -162,7 +164,14 @@ impl Top {
             " pipe "
         };
         let place = format!(" {}", printable(place));
-        Line::from_iter([state.bold().reversed(), place.bold(), summary.into()])
+        let filter = words::selection(&Selection::new(self.board.selection.filter.clone()));
+        let filter = filter.map_or(String::new(), |it| format!("only {it}"));
+        Line::from_iter([
+            state.bold().reversed(),
+            place.bold(),
+            summary.into(),
+            filter.into(),
+        ])
     }
 }
 

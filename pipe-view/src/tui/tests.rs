@@ -60,6 +60,23 @@ fn the_most_harmed_row_is_first_until_another_order_is_chosen() {
 }
 
 #[test]
+fn namesakes_and_a_filter_are_named_even_on_a_narrow_terminal() {
+    let mut top = top(&run(0, 5));
+    top.board.selection.filter.pod = Some("cart-2".into());
+    top.take(Message::Node(NodeIndex(1), node("n2")));
+    top.take(Message::Sample(NodeIndex(1), run(1, 1).remove(0)));
+    top.board.refresh();
+    let screen = screen(&mut top, "", (80, 24));
+    for words in [
+        "only pod cart-2",
+        "shop/cart-2/app on n1",
+        "shop/cart-2/app on n2",
+    ] {
+        assert!(screen.contains(words), "{screen}");
+    }
+}
+
+#[test]
 fn a_pause_holds_every_screen_and_loses_nothing() {
     let samples = run(0, 30);
     let mut paused = top(&samples[..15]);

@@ -73,7 +73,7 @@ fn lost_seconds_leave_a_gap_and_a_clock_that_jumps_costs_no_memory() {
 
 #[test]
 fn among_thousands_of_containers_each_gets_fewer_columns() {
-    let crowd = (1..=4000).fold(second(), |sample, id| {
+    let crowd = (1..=2000).fold(second(), |sample, id| {
         (sample.describing(id, host(&format!("/{id}")))).with(ran(id, 1).frozen(10, 1, 1))
     });
     let mut samples = vec![crowd];

@@ -1,15 +1,27 @@
 //! `-o html`, in a real browser.
 
+mod exploring;
+
+use std::path::Path;
 use std::time::Duration;
 
 use pipe_tests::{Browser, Cgroup, Load, Profile, agent};
 use serde_json::json;
+use tempfile::NamedTempFile;
 
 use crate::recordings::{FIXTURE, report};
 
 /// A slash ends a cgroup's name, so this is two cgroups.
 const MARKUP: &str = "</script><img src=x onerror=alert(1)>";
 const THREAD: &str = "</script><img>";
+
+fn page_of(recording: impl AsRef<Path>, args: &[&str]) -> NamedTempFile {
+    let page = tempfile::Builder::new().suffix(".html").tempfile().unwrap();
+    let run = report(recording, &[args, &["-o=html"]].concat());
+    assert!(run.status.success(), "{run:?}");
+    std::fs::write(&page, run.stdout).unwrap();
+    page
+}
 
 #[test]
 fn a_real_run_reads_right_and_names_stay_text() {
@@ -41,10 +53,10 @@ fn a_real_run_reads_right_and_names_stay_text() {
         ("#episodes", " episode"),
         ("#cpu", " cores"),
         ("#causes", "throttled "),
-        ("#flows path", "delayed "),
     ] {
         browser.hover(chart);
-        browser.wait_until(&format!("!tip.hidden && tip.innerText.includes({says:?})"));
+        let value = format!("document.querySelector('{chart} + output').value");
+        browser.wait_until(&format!("{value}.includes({says:?})"));
     }
 
     browser.click("#filter");
@@ -67,27 +79,25 @@ fn a_real_run_reads_right_and_names_stay_text() {
 
 #[test]
 fn several_nodes_are_drawn_in_light_and_dark_with_their_warnings() {
-    let page = tempfile::Builder::new().suffix(".html").tempfile().unwrap();
-    std::fs::write(&page, report(FIXTURE, &["-o=html"]).stdout).unwrap();
+    let page = page_of(FIXTURE, &[]);
     let mut browser = Browser::open(page.path());
     assert_eq!(
         browser.texts("h1"),
         ["2 of 4 containers were slowed by waiting for a CPU"]
     );
-    let lost = |node| format!("Warning: not counted in full on {node}: 54 totals_thread_state");
+    let lost = |node| {
+        format!(
+            "Warning: on {node}, 54 times, a thread changed CPUs before Pipe knew it, so the \
+             waiting may be too low"
+        )
+    };
     let silent = "Warning: node n3 did not answer".to_owned();
     assert_eq!(browser.texts(".note"), [silent, lost("n1"), lost("n2")]);
 
-    // Every second has ten episodes of 70 ms, and the heatmap puts them in its second band from the top.
-    let tip =
-        "episodes.describe(episodes.clientWidth / 2, 10 + (episodes.clientHeight - 32) * 1.5 / 8)";
-    let tip = browser.eval(tip);
-    assert!(
-        tip.as_str()
-            .unwrap()
-            .contains("10 episodes of 62ms to 125ms"),
-        "{tip}"
-    );
+    // Every second has ten episodes of 70 ms.
+    browser.click("#episodes");
+    let value = browser.texts("#episodes + output").concat();
+    assert!(value.ends_with(": 10 episodes up to 125ms"), "{value}");
 
     for (scheme, background) in [("dark", "rgb(15, 18, 24)"), ("light", "rgb(246, 247, 249)")] {
         let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
