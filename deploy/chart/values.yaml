@@ -62,6 +62,10 @@ nodeSelector:
 tolerations:
   - operator: Exists
 affinity: {}
+# Nodes with these labels cannot run the agent, whatever `affinity` says.
+excludedNodes:
+  eks.amazonaws.com/compute-type: [fargate]
+  type: [virtual-kubelet]
 podLabels: {}
 podAnnotations: {}
 
@@ -79,6 +83,16 @@ podMonitor:
   interval: 30s
   # More fields for its spec, such as `scrapeNativeHistograms: true`.
   extraSpec: {}
+
+# For Azure Monitor's collector: a PodMonitor of its own kind.
+azureMonitor:
+  enabled: false
+  interval: 30s
+
+# For Google's managed collectors: a ClusterPodMonitoring, and the rules as ClusterRules.
+googleMonitoring:
+  enabled: false
+  interval: 30s
 
 prometheusRule:
   enabled: false

@@ -4,8 +4,8 @@ use std::process::ExitCode;
 
 use crate::cluster::connection::Connection;
 use crate::remote::{profile, top};
-use crate::{rebalance, sizing, width};
-use clap::{Parser, Subcommand};
+use crate::{complete, rebalance, sizing, width};
+use clap::{CommandFactory, Parser, Subcommand};
 use pipe_view::cli::{completions, report};
 
 /// Shows how long containers waited for a CPU, why, and what to change.
@@ -43,6 +43,9 @@ enum Command {
 
 /// Runs `kubectl-pipe`. The status is 0 when done, 1 on failure and 2 on wrong usage.
 pub fn main() -> ExitCode {
+    if complete::is_asked_for() {
+        return pipe_view::cli::run::run(false, async { complete::run(Cli::command()) });
+    }
     let cli = Cli::parse();
     pipe_view::cli::run::run(false, run(cli))
 }

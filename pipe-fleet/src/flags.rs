@@ -35,13 +35,14 @@ pub struct PrometheusArgs {
 }
 
 impl PrometheusArgs {
-    pub fn connect(&self) -> anyhow::Result<Prometheus> {
+    pub fn connect(&self, timeout: Option<Duration>) -> anyhow::Result<Prometheus> {
         Ok(Prometheus::new(Settings {
             url: self.prometheus.as_ref().expect("the flag is required"),
             headers: self.prometheus_header.iter().cloned().collect(),
             token_file: self.prometheus_token_file.as_deref(),
             ca_file: self.prometheus_ca.as_deref(),
             selector: self.prometheus_selector.as_deref().unwrap_or_default(),
+            timeout,
         })?)
     }
 }
@@ -61,6 +62,10 @@ pub struct PoolArgs {
     #[arg(long, value_name = "PERCENT", default_value = "70")]
     #[arg(value_parser = |text: &str| parse_percent(text, 1.0, 100.0))]
     pub target_utilization: f64,
+
+    /// The pool's kubelets give whole CPUs to Guaranteed pods [default: where their metrics say so]
+    #[arg(long)]
+    pub exclusive_cpus: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]

@@ -14,7 +14,9 @@
 
 mod cli;
 mod cluster;
+mod complete;
 mod flags;
+mod patience;
 mod prometheus;
 mod rebalance;
 mod remote;

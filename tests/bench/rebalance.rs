@@ -1,5 +1,6 @@
 //! How long `kubectl pipe rebalance` takes to plan for a very large cluster, and in how much memory.
 //! Two small servers stand in for the API server and Prometheus, with answers of realistic size.
+//! Every pod has a mesh's volume, a node affinity and one of five sets of rules about other pods.
 
 use std::process::Command;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ const CORES: f64 = 16.0;
 const PODS_PER_NODE: usize = 10;
 const REPLICAS: usize = 16;
 const PAGE: usize = 1000;
+const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -87,30 +89,34 @@ fn pages(count: usize, object: impl Fn(usize) -> String) -> Vec<String> {
 
 fn api_server(nodes: usize) -> (Stub, usize) {
     let (pods, workloads) = (nodes * PODS_PER_NODE, workloads(nodes));
-    let [node, pod, deployment, budget] = templates().map(|object| object.to_string());
-    let fill = |template: &str, workload: usize, pod: usize, node: usize| {
+    let kinds = rules().map(|rules| templates(rules).map(|object| object.to_string()));
+    let [node, pod, deployment, budget, quota] = [0, 1, 2, 3, 4];
+    let none = || vec![r#"{"items":[]}"#.to_owned()];
+    let fill = |object: usize, workload: usize, pod: usize, node: usize| {
+        let template = &kinds[workload % kinds.len()][object];
         (template.replace("SPACE", &format!("team-{}", workload % 200)))
             .replace("APP", &format!("app{workload}"))
             .replace("POD", &format!("pod-{pod}"))
             .replace("NODE", &format!("node-{node}"))
+            .replace("ZONE", &format!("zone-{}", node % 3))
     };
     let resources = Arc::new([
-        ("/nodes?", pages(nodes, |at| fill(&node, 0, 0, at))),
+        ("/nodes?", pages(nodes, |at| fill(node, 0, 0, at))),
         (
             "/pods?",
-            pages(pods, |at| {
-                fill(&pod, at % workloads, at, at / PODS_PER_NODE)
-            }),
+            pages(pods, |at| fill(pod, at % workloads, at, at / PODS_PER_NODE)),
         ),
         (
             "/deployments?",
-            pages(workloads, |at| fill(&deployment, at, 0, 0)),
+            pages(workloads, |at| fill(deployment, at, 0, 0)),
         ),
         (
             "/poddisruptionbudgets?",
-            pages(workloads, |at| fill(&budget, at, 0, 0)),
+            pages(workloads, |at| fill(budget, at, 0, 0)),
         ),
-        ("/statefulsets?", vec![r#"{"items":[]}"#.to_owned()]),
+        ("/statefulsets?", none()),
+        ("/limitranges?", none()),
+        ("/resourcequotas?", pages(200, |at| fill(quota, at, 0, 0))),
     ]);
     let bytes = resources
         .iter()
@@ -135,8 +141,30 @@ fn workloads(nodes: usize) -> usize {
     (nodes * PODS_PER_NODE).div_ceil(REPLICAS)
 }
 
-/// A node, a pod, a Deployment and a budget, with what real ones carry and Pipe skips.
-fn templates() -> [Value; 4] {
+/// Fields of a pod's spec.
+fn rules() -> [Value; 5] {
+    let own = |key| json!({"topologyKey": key, "labelSelector": {"matchLabels": {"app": "APP"}}});
+    let spread = |key, skew: u32, otherwise: &str| {
+        let mut spread = own(key);
+        (spread["maxSkew"], spread["whenUnsatisfiable"]) = (json!(skew), json!(otherwise));
+        spread
+    };
+    let soft = json!({"preferredDuringSchedulingIgnoredDuringExecution": [
+        {"weight": 100, "podAffinityTerm": own("host")},
+    ]});
+    [
+        json!({"affinity": {"podAntiAffinity": soft},
+               "topologySpreadConstraints": [spread("zone", 1, "ScheduleAnyway")]}),
+        json!({"affinity": {"podAntiAffinity": {REQUIRED: [own("host")]}}}),
+        json!({"affinity": {"podAffinity": {REQUIRED: [own("zone")]}}}),
+        json!({"topologySpreadConstraints": [spread("zone", 1, "DoNotSchedule")]}),
+        json!({"topologySpreadConstraints":
+               [spread("zone", 2, "DoNotSchedule"), spread("host", 1, "DoNotSchedule")]}),
+    ]
+}
+
+/// A node, a pod, a Deployment, a budget and a quota, with what real ones carry and Pipe skips.
+fn templates(rules: Value) -> [Value; 5] {
     let fields =
         Value::from_iter((0..80).map(|at| (format!("f:someManagedField{at}"), json!({".": {}}))));
     let managed = json!([{"manager": "kube-controller-manager", "fieldsV1": fields}]);
@@ -157,11 +185,19 @@ fn templates() -> [Value; 4] {
                "resources": {"requests": {"cpu": "500m", "memory": "1Gi"}, "limits": {"memory": "1Gi"}}})
     };
     let toleration = |key| json!({"key": key, "operator": "Exists", "effect": "NoExecute"});
-    let spec = json!({
+    let mut spec = json!({
         "containers": [container("app"), container("proxy")], "nodeSelector": {"os": "linux"},
-        "volumes": [{"name": "token", "projected": {"sources": []}}],
+        "volumes": [{"name": "token", "projected": {"sources": []}},
+                    {"name": "istio-envoy", "emptyDir": {"medium": "Memory"}}],
         "tolerations": [toleration("node.kubernetes.io/not-ready"), toleration("node.kubernetes.io/unreachable")],
     });
+    for (field, value) in rules.as_object().into_iter().flatten() {
+        spec[field] = value.clone();
+    }
+    let linux = json!({"matchExpressions": [{"key": "os", "operator": "In", "values": ["linux"]}]});
+    spec["affinity"]["nodeAffinity"][REQUIRED] = json!({"nodeSelectorTerms": [linux]});
+    let mut node = metadata("NODE");
+    (node["labels"]["host"], node["labels"]["zone"]) = (json!("NODE"), json!("ZONE"));
     let room = json!({"cpu": CORES.to_string(), "memory": "64Gi", "pods": "110"});
     let mut pod = json!({"metadata": metadata("POD"), "spec": spec,
                          "status": {"phase": "Running", "conditions": conditions}});
@@ -170,7 +206,7 @@ fn templates() -> [Value; 4] {
         {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "APP-5d8f", "uid": "1", "controller": true},
     ]);
     [
-        json!({"metadata": metadata("NODE"),
+        json!({"metadata": node,
                "status": {"capacity": room, "allocatable": room, "conditions": conditions}}),
         pod,
         json!({"metadata": metadata("APP"), "spec": {"replicas": REPLICAS, "template": {"spec": spec}},
@@ -178,6 +214,8 @@ fn templates() -> [Value; 4] {
                           "availableReplicas": REPLICAS}}),
         json!({"metadata": metadata("APP"), "spec": {"selector": {"matchLabels": {"app": "APP"}}},
                "status": {"observedGeneration": 1, "disruptionsAllowed": 4}}),
+        json!({"metadata": metadata("SPACE"), "spec": {"hard": {"requests.cpu": "10k"}},
+               "status": {"used": {"requests.cpu": "400"}}}),
     ]
 }
 
@@ -205,8 +243,9 @@ fn prometheus(nodes: usize) -> Stub {
     let answers = [
         ("topk", answer(&[])),
         ("count_over_time", answer(&[])),
+        ("unless", answer(&pods)),
+        ("pipe_container_info", answer(&[])),
         ("pipe_caused_wait", answer(&pods[..pods.len() / 10])),
-        ("pipe_cpu_usage", answer(&pods)),
         ("idle", answer(&idle)),
         ("", answer(&total)),
     ];

@@ -1,8 +1,10 @@
 //! What the chart renders, and what a real API server makes of it.
 
-use anyhow::Result;
-use pipe_tests::cluster::{ControlPlane, chart, deploy};
+use anyhow::{Result, ensure};
+use pipe_tests::cluster::{ControlPlane, PATIENCE, chart, deploy, retry};
 use serde_json::{Value, json};
+
+use crate::dashboards::each;
 
 fn daemon_set(values: &[&str]) -> Result<Value> {
     Ok(chart::objects("DaemonSet", values)?.remove(0)["spec"].take())
@@ -40,6 +42,68 @@ fn the_agent_runs_everywhere_unthrottled_and_changes_nothing() -> Result<()> {
 
     let on_delete = daemon_set(&["updateStrategy.type=OnDelete"])?;
     assert_eq!(on_delete["updateStrategy"], json!({"type": "OnDelete"}));
+    Ok(())
+}
+
+#[test]
+fn it_keeps_off_nodes_that_cannot_run_it_whatever_the_affinity() -> Result<()> {
+    let plane = ControlPlane::start()?.with_controllers()?;
+    let nodes = [
+        ("plain", "type", "vm"),
+        ("fargate", "eks.amazonaws.com/compute-type", "fargate"),
+        ("virtual", "type", "virtual-kubelet"),
+        ("windows", "kubernetes.io/os", "windows"),
+        ("other", "pool", "other"),
+    ];
+    plane.apply(&nodes.map(|(name, key, value)| {
+        let mut labels = json!({"kubernetes.io/os": "linux", "pool": "web"});
+        labels[key] = json!(value);
+        json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}})
+    }))?;
+    let term = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution\
+                .nodeSelectorTerms[0].matchExpressions[0]";
+    let in_pool = format!("{term}.key=pool,{term}.operator=In,{term}.values={{web}}");
+    for (values, nodes) in [
+        (&[][..], 2),
+        (&[&*in_pool], 1),
+        (&["excludedNodes.type=null"], 3),
+    ] {
+        chart::install(&plane, values)?;
+        retry(PATIENCE / 6, || {
+            let agents = plane.get(&["-n=pipe", "daemonset/pipe"])?;
+            let status = &agents["status"];
+            ensure!(status["observedGeneration"] == 1, "{status}");
+            ensure!(
+                status["desiredNumberScheduled"] == nodes,
+                "{values:?}: {status}"
+            );
+            Ok(())
+        })?;
+        plane.helm(&["uninstall", "pipe", "-n=pipe"])?;
+    }
+    Ok(())
+}
+
+#[test]
+fn the_clouds_collectors_get_the_same_targets_and_rules() -> Result<()> {
+    let own = ["podMonitor.enabled=true,prometheusRule.enabled=true"];
+    let spec = |kind, values: &[&str]| anyhow::Ok(chart::objects(kind, values)?[0]["spec"].take());
+    let (monitor, azure) = (spec("PodMonitor", &own)?, ["azureMonitor.enabled=true"]);
+    let azure = chart::objects("PodMonitor", &azure)?.remove(0);
+    assert_eq!(azure["apiVersion"], "azmonitoring.coreos.com/v1");
+    for field in ["selector", "podMetricsEndpoints"] {
+        assert_eq!(azure["spec"][field], monitor[field]);
+    }
+
+    let google = ["googleMonitoring.enabled=true"];
+    let monitoring = spec("ClusterPodMonitoring", &google)?;
+    assert_eq!(monitoring["selector"], monitor["selector"]);
+    assert_eq!(monitoring["targetLabels"], json!({"metadata": ["node"]}));
+    assert!(each(&monitoring["endpoints"]).all(|it| it["port"] == "metrics"));
+    assert_eq!(
+        spec("ClusterRules", &google)?,
+        spec("PrometheusRule", &own)?
+    );
     Ok(())
 }
 

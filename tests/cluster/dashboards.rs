@@ -67,6 +67,27 @@ fn the_schema_catches_a_wrong_heatmap_option() -> Result<()> {
     Ok(())
 }
 
+/// A native histogram's zero bucket reaches below zero, which Grafana's logarithmic axis cannot draw.
+#[test]
+fn every_heatmap_drops_the_zero_bucket_of_its_native_query() -> Result<()> {
+    let mut heatmaps = 0;
+    for file in chart::files("dashboards")? {
+        for panel in each(&read(&file)?["panels"]).filter(|it| it["type"] == "heatmap") {
+            let native = each(&panel["targets"]).find(|it| !it.to_string().contains("_bucket"));
+            let step = &panel["transformations"][0];
+            assert_eq!(
+                step["filter"]["options"],
+                native.context("no query")?["refId"]
+            );
+            assert_eq!(step["options"]["type"], "exclude");
+            assert_eq!(step["options"]["filters"][0]["fieldName"], "yMin");
+            heatmaps += 1;
+        }
+    }
+    assert!(heatmaps > 0);
+    Ok(())
+}
+
 #[test]
 fn their_links_lead_to_dashboards_and_variables_that_exist() -> Result<()> {
     let mut followed = 0;

@@ -10,3 +10,4 @@ mod naming;
 mod plugin;
 mod real_node;
 mod scraping;
+mod systemd;

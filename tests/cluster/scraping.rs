@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use pipe_tests::cluster::{
-    PATIENCE, Prometheus, PrometheusSetup, chart, deploy, input, retry, stdout,
+    Flavor, PATIENCE, Prometheus, PrometheusSetup, chart, deploy, input, retry, stdout,
 };
 use pipe_tests::{Cgroup, Load, Profile, Server, assert_within};
 use serde_json::{Value, json};
@@ -42,7 +42,7 @@ fn discoverable_agent(node: &MadeUpNode) -> Result<Server> {
     Ok(agent)
 }
 
-fn prometheus(node: &MadeUpNode, histograms: Histograms) -> Result<Prometheus> {
+fn prometheus(node: &MadeUpNode, flavor: Flavor, histograms: Histograms) -> Result<Prometheus> {
     let mut job = chart::scrape_config(&node.plane)?;
     let steps = job["relabel_configs"].as_array_mut().context("no steps")?;
     if histograms.has_cluster_label() {
@@ -53,6 +53,7 @@ fn prometheus(node: &MadeUpNode, histograms: Histograms) -> Result<Prometheus> {
     }
     let native = "--enable-feature=native-histograms".to_owned();
     let setup = PrometheusSetup {
+        flavor,
         scrape_configs: vec![job],
         rule_files: chart::files("rules")?,
         flags: Vec::from_iter((histograms != Histograms::Classic).then_some(native)),
@@ -63,6 +64,17 @@ fn prometheus(node: &MadeUpNode, histograms: Histograms) -> Result<Prometheus> {
 
 #[test]
 fn series_keep_their_own_names_and_feed_every_panel() -> Result<()> {
+    feed_every_panel(Flavor::Prometheus2)
+}
+
+mod full {
+    #[test]
+    fn so_they_do_in_prometheus_3() -> anyhow::Result<()> {
+        super::feed_every_panel(super::Flavor::Prometheus3)
+    }
+}
+
+fn feed_every_panel(flavor: Flavor) -> Result<()> {
     MadeUpNode::with(|node| {
         let agent = discoverable_agent(&node)?;
         let ((_, cart), (_, noisy)) = (node.run(pod_of("cart"))?, node.run(pod("noisy"))?);
@@ -73,7 +85,7 @@ fn series_keep_their_own_names_and_feed_every_panel() -> Result<()> {
         let _loads = [&cart.cgroup, &noisy.cgroup, &service]
             .map(|cgroup| Load::spin(1).on_cpus(&[0]).started_in(cgroup));
         let kinds = [Histograms::Classic, Histograms::Native, Histograms::Both];
-        let servers = kinds.map(|kind| prometheus(&node, kind));
+        let servers = kinds.map(|kind| prometheus(&node, flavor, kind));
 
         for (kind, prometheus) in kinds.into_iter().zip(servers) {
             let prometheus = prometheus?;
@@ -81,6 +93,9 @@ fn series_keep_their_own_names_and_feed_every_panel() -> Result<()> {
             prometheus.wait_for(r#"container:pipe_wait_ratio:rate5m{workload="cart"} > 0.5"#)?;
             prometheus
                 .wait_for(r#"workload:pipe_cpu_burst_cores:p999_5m{workload="cart"} > 0.05"#)?;
+            prometheus
+                .wait_for(r#"workload:pipe_cpu_usage_cores:max_rate5m{workload="cart"} > 0"#)?;
+            prometheus.wait_for("0 < node:pipe_unthrottled_wait:ratio_rate5m < 1")?;
             for name in ["workload", "node", "fleet"] {
                 let dashboard = read(&deploy(&format!("chart/dashboards/{name}.json")))?;
                 retry(PATIENCE, || has_data(&dashboard, &prometheus, kind))
@@ -177,7 +192,7 @@ fn has_data(dashboard: &Value, prometheus: &Prometheus, kind: Histograms) -> Res
 fn quantiles_of_native_histograms_agree_with_profile() -> Result<()> {
     MadeUpNode::with(|node| {
         let agent = discoverable_agent(&node)?;
-        let prometheus = prometheus(&node, Histograms::Native)?;
+        let prometheus = prometheus(&node, Flavor::default(), Histograms::Native)?;
         let (_, cart) = node.run(pod("cart-0"))?;
         cart.cgroup.set_limit(0.3);
         let load = Load::spin(2).on_cpus(&[0]).parked_in(&cart.cgroup);

@@ -27,6 +27,23 @@ fn from_the_tarball() {
 }
 
 #[test]
+fn as_the_krew_manifest_describes_the_tarball() {
+    let (home, tarball) = (home(), dist(".tar.gz"));
+    let manifest = fs::read_to_string(tarball.with_file_name("pipe.yaml")).unwrap();
+    let manifest: Value = serde_saphyr::from_str(&manifest).unwrap();
+    let platform = &manifest["spec"]["platforms"][0];
+    let sum = run(Command::new("sha256sum").arg(&tarball));
+    assert_eq!(platform["sha256"], sum[..64]);
+    let files = platform["files"].as_array().expect("no files").iter();
+    run(as_user("tar", home.path())
+        .args(["--strip-components=1", "-xf"])
+        .arg(&tarball)
+        .args(files.map(|file| file["from"].as_str().unwrap())));
+    let plugin = home.path().join(platform["bin"].as_str().unwrap());
+    assert!(run(as_user(plugin, home.path()).arg("--version")).contains(VERSION));
+}
+
+#[test]
 fn from_the_image_which_needs_nothing_else() {
     let (layout, root) = (home(), home());
     run(as_user("tar", layout.path())

@@ -1,6 +1,9 @@
-//! What users install: a tarball for hosts and laptops, and an image for clusters.
+//! What users install: a tarball for hosts and laptops, its Krew manifest, and an image for clusters.
+
+use std::os::unix::fs::symlink;
 
 use anyhow::Result;
+use serde_json::{Value, json};
 use xshell::{Shell, cmd};
 
 use crate::image::{Image, REPRODUCIBLE, architecture};
@@ -25,6 +28,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     for file in LICENSES.iter().chain(&["deploy/pipe-agent.service"]) {
         sh.copy_file(file, &folder)?;
     }
+    symlink("kubectl-pipe", folder.join("kubectl_complete-pipe"))?;
     let tarball = format!("{name}.tar.gz");
     let path = dist.join(&tarball);
     cmd!(
@@ -50,6 +54,12 @@ pub fn run(sh: &Shell) -> Result<()> {
     image.write(sh, &dist.join(&archive))?;
 
     let _inside = sh.push_dir(&dist);
+    let sum = cmd!(sh, "sha256sum {tarball}").read()?;
+    // A name that cannot resolve, for a manifest that is used with `krew install --archive`.
+    let site = (sh.var("PIPE_RELEASE_URL")).unwrap_or("https://releases.invalid".to_owned());
+    let uri = format!("{}/{tarball}", site.trim_end_matches('/'));
+    let manifest = krew_manifest(&name, &uri, &sum[..64]);
+    sh.write_file("pipe.yaml", format!("{manifest:#}\n"))?;
     sh.write_file(
         "SHA256SUMS",
         cmd!(sh, "sha256sum {tarball} {archive}").output()?.stdout,
@@ -58,4 +68,28 @@ pub fn run(sh: &Shell) -> Result<()> {
         println!("{}", file.display());
     }
     Ok(())
+}
+
+/// It names only the platform that was built. `folder` is the one inside the tarball.
+fn krew_manifest(folder: &str, uri: &str, sha256: &str) -> Value {
+    let files = ["kubectl-pipe", LICENSES[0], LICENSES[1]];
+    json!({
+        "apiVersion": "krew.googlecontainertools.github.com/v1alpha2",
+        "kind": "Plugin",
+        "metadata": {"name": "pipe"},
+        "spec": {
+            "version": format!("v{VERSION}"),
+            "shortDescription": "Show why containers wait for a CPU",
+            "description": "Profiles CPU throttling and run-queue latency, advises requests and \
+                            limits, and moves pods off hot nodes.",
+            "caveats": "It needs Pipe's agent on the cluster's nodes.",
+            "platforms": [{
+                "selector": {"matchLabels": {"os": "linux", "arch": architecture()}},
+                "uri": uri,
+                "sha256": sha256,
+                "files": files.map(|file| json!({"from": format!("{folder}/{file}"), "to": "."})),
+                "bin": "kubectl-pipe",
+            }],
+        },
+    })
 }

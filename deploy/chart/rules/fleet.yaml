@@ -18,13 +18,33 @@ groups:
             - quantile by (cluster) (0.05, node:pipe_cpu_utilization:ratio_rate30m)
           )
 
-  # docs/advise.md: what `kubectl pipe advise` reads. Four series for each container of a
+      # The share of its threads' runnable time that a node's CPUs were taken. Throttling is left
+      # out, because it would follow a pod to any node. Deschedulers find the node in `instance`.
+      - record: node:pipe_unthrottled_wait:ratio_rate5m
+        expr: |
+          label_replace(
+            sum by (cluster, node) (rate(pipe_node_wait_seconds_total{node!="", cause!="throttled"}[5m]))
+            / (
+              sum by (cluster, node) (rate(pipe_node_wait_seconds_total{cause!="throttled"}[5m]))
+              + sum by (cluster, node) (rate(pipe_node_cpu_seconds_total{mode="busy"}[5m]))
+              > 0
+            ),
+            "instance", "$1", "node", "(.*)"
+          )
+
+  # docs/advise.md: what `kubectl pipe advise` reads. Five series for each container of a
   # workload, however many pods it has had.
   - name: pipe.workloads
     rules:
       - record: workload:pipe_cpu_usage_cores:avg_rate5m
         expr: |
           avg by (cluster, namespace, workload_type, workload, container) (
+            rate(pipe_cpu_usage_seconds_total{workload!="", container!=""}[5m])
+          )
+
+      - record: workload:pipe_cpu_usage_cores:max_rate5m
+        expr: |
+          max by (cluster, namespace, workload_type, workload, container) (
             rate(pipe_cpu_usage_seconds_total{workload!="", container!=""}[5m])
           )
 

@@ -1,5 +1,6 @@
 {{- $agent := .Values.agent -}}
 {{- $hasStacks := ($agent.stacks).enabled | default false -}}
+{{- $hasAppArmorField := semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -18,6 +19,9 @@ spec:
     metadata:
       {{- $labels := dict "sidecar.istio.io/inject" "false" "kuma.io/sidecar-injection" "disabled" }}
       {{- $annotations := dict "linkerd.io/inject" "disabled" "consul.hashicorp.com/connect-inject" "false" }}
+      {{- if not (or .Values.privileged $hasAppArmorField) }}
+      {{- $_ := set $annotations "container.apparmor.security.beta.kubernetes.io/agent" "unconfined" }}
+      {{- end }}
       labels:
         {{- merge (include "pipe.labels" . | fromYaml) .Values.podLabels $labels | toYaml | nindent 8 }}
       annotations:
@@ -30,12 +34,14 @@ spec:
       {{- with .Values.priorityClassName }}
       priorityClassName: {{ . }}
       {{- end }}
-      {{- range $field := list "nodeSelector" "tolerations" "affinity" "imagePullSecrets" }}
+      {{- range $field := list "nodeSelector" "tolerations" "imagePullSecrets" }}
       {{- with get $.Values $field }}
       {{ $field }}:
         {{- toYaml . | nindent 8 }}
       {{- end }}
       {{- end }}
+      affinity:
+        {{- include "pipe.affinity" . | nindent 8 }}
       containers:
         - name: agent
           image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
@@ -109,8 +115,10 @@ spec:
             seccompProfile:
               type: RuntimeDefault
             # The runtimes' own policies forbid eBPF, or a look at other containers' threads.
+            {{- if $hasAppArmorField }}
             appArmorProfile:
               type: Unconfined
+            {{- end }}
             seLinuxOptions:
               type: spc_t
             {{- end }}

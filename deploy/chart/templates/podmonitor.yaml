@@ -13,21 +13,5 @@ spec:
   # Otherwise a Prometheus that takes native histograms drops the classic buckets.
   {{- mergeOverwrite (dict "scrapeClassicHistograms" true) .Values.podMonitor.extraSpec | toYaml | nindent 2 }}
   podMetricsEndpoints:
-    - port: metrics
-      interval: {{ .Values.podMonitor.interval }}
-      honorLabels: true
-      relabelings:
-        # Otherwise the rows of host cgroups, which have none of these, would gain the agent's.
-        - action: labeldrop
-          regex: namespace|pod|container
-        - action: replace
-          sourceLabels: [__meta_kubernetes_pod_node_name]
-          targetLabel: node
-        # Unlike the pod's address, this outlasts the agent, so an update starts no new series.
-        - action: replace
-          sourceLabels: [__meta_kubernetes_pod_node_name]
-          targetLabel: instance
-        - action: replace
-          replacement: pipe
-          targetLabel: job
+    {{- include "pipe.endpoint" .Values.podMonitor.interval | nindent 4 }}
 {{- end }}

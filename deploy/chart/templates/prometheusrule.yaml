@@ -8,7 +8,5 @@ metadata:
     {{- end }}
 spec:
   groups:
-    {{- range $path, $_ := .Files.Glob "rules/*.yaml" }}
-    {{- ($.Files.Get $path | fromYaml).groups | toYaml | nindent 4 }}
-    {{- end }}
+    {{- include "pipe.ruleGroups" . | nindent 4 }}
 {{- end }}

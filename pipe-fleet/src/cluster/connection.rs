@@ -1,15 +1,20 @@
 //! kubectl's own flags, and the client that they select.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Context;
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use kube::Client;
+
+use super::{kubeconfig, transport};
+
+/// Just over the API server's own limit, so that its message is the one shown.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(70);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct Connection {
-    /// The kubeconfig file [default: $KUBECONFIG, or ~/.kube/config]
+    /// The kubeconfig file [default: those in $KUBECONFIG, or ~/.kube/config]
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
 
@@ -19,42 +24,75 @@ pub struct Connection {
 
     /// The namespace to look in
     #[arg(short, long, global = true)]
-    pub namespace: Option<String>,
+    namespace: Option<String>,
+
+    /// Look in every namespace
+    #[arg(short = 'A', long, global = true)]
+    all_namespaces: bool,
+
+    /// Act as this user or service account
+    #[arg(long = "as", global = true, value_name = "USER")]
+    as_user: Option<String>,
+
+    /// With --as, act as a member of this group; may be repeated
+    #[arg(long, global = true, value_name = "GROUP")]
+    as_group: Vec<String>,
+
+    /// With --as, act with this UID
+    #[arg(long, global = true, value_name = "UID")]
+    as_uid: Option<String>,
+
+    /// How long one request to a server may take, or 0 for no limit
+    #[arg(long, global = true, value_name = "DURATION", value_parser = parse_timeout)]
+    pub request_timeout: Option<Duration>,
 }
 
 impl Connection {
-    /// A client whose default namespace is that of `-n`, or else of the context.
-    pub async fn client(&self) -> anyhow::Result<Client> {
-        let mut config = self
-            .config()
-            .await
-            .context("cannot tell which cluster to use; check --kubeconfig and --context")?;
-        if let Some(namespace) = &self.namespace {
-            config.default_namespace.clone_from(namespace);
-        }
-        // A budget refuses an eviction with 429, which the library would retry for minutes.
-        config.default_retry = false;
-        Client::try_from(config).context("cannot use the kubeconfig's settings")
+    /// That of `-n`, unless `-A` overrules it.
+    pub fn namespace(&self) -> Option<&str> {
+        (self.namespace.as_deref()).filter(|name| !self.all_namespaces && !name.is_empty())
     }
 
-    /// The flags that would send `kubectl` to the same cluster.
+    /// A client whose default namespace is that of `-n`, or else of the context. With `-A` it is
+    /// empty, which is Kubernetes's own name for all.
+    pub async fn client(&self) -> anyhow::Result<Client> {
+        let mut config = kubeconfig::load(self.kubeconfig.as_deref(), self.context.as_deref())
+            .context("cannot tell which cluster to use; check --kubeconfig and --context")?;
+        if self.all_namespaces || self.namespace().is_some() {
+            config.default_namespace = self.namespace().unwrap_or_default().to_owned();
+        }
+        let user = &mut config.auth_info;
+        user.impersonate = self.as_user.clone().or(user.impersonate.take());
+        user.impersonate_uid = self.as_uid.clone().or(user.impersonate_uid.take());
+        if !self.as_group.is_empty() {
+            user.impersonate_groups = Some(self.as_group.clone());
+        }
+        // The library would retry for minutes, and also when a budget refuses an eviction.
+        config.default_retry = false;
+        let client = Client::try_from(config).context("cannot use the kubeconfig's settings")?;
+        let timeout = self.request_timeout.unwrap_or(DEFAULT_TIMEOUT);
+        Ok(transport::patient(client, timeout))
+    }
+
+    /// The flags that would send `kubectl` to the same cluster, as the same user.
     pub fn flags(&self) -> Vec<String> {
         let file = (self.kubeconfig.iter()).map(|path| format!("--kubeconfig={}", path.display()));
-        let context = self.context.iter().map(|name| format!("--context={name}"));
-        file.chain(context).collect()
+        file.chain(self.context.iter().map(|name| format!("--context={name}")))
+            .chain(self.as_user.iter().map(|name| format!("--as={name}")))
+            .chain(self.as_group.iter().map(|it| format!("--as-group={it}")))
+            .chain(self.as_uid.iter().map(|uid| format!("--as-uid={uid}")))
+            .collect()
     }
+}
 
-    async fn config(&self) -> anyhow::Result<Config> {
-        let options = KubeConfigOptions {
-            context: self.context.clone(),
-            ..KubeConfigOptions::default()
-        };
-        Ok(match (&self.kubeconfig, &self.context) {
-            (Some(path), _) => {
-                Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?
-            }
-            (None, Some(_)) => Config::from_kubeconfig(&options).await?,
-            (None, None) => Config::infer().await?,
-        })
-    }
+/// As in kubectl, a bare number is of seconds.
+fn parse_timeout(text: &str) -> Result<Duration, humantime::DurationError> {
+    const NO_LIMIT: Duration = Duration::from_hours(365 * 24);
+    let seconds = text.parse().map(Duration::from_secs);
+    Ok(
+        match seconds.or_else(|_| humantime::parse_duration(text))? {
+            Duration::ZERO => NO_LIMIT,
+            timeout => timeout.min(NO_LIMIT),
+        },
+    )
 }

@@ -2,10 +2,13 @@
 
 use anyhow::anyhow;
 
+use crate::patience::root_cause;
+
 /// The API server's own words, without the dump of its whole answer.
 pub fn plainly(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(status) => anyhow!(status.message),
+        kube::Error::Service(cause) => anyhow!(root_cause(&*cause)),
         other => anyhow!("{other}"),
     }
 }

@@ -8,7 +8,9 @@ use pipe_core::model::quantity;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::model::{Labels, Resources};
+use super::resources::Resources;
+
+pub type Labels = BTreeMap<String, String>;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -32,6 +34,12 @@ pub struct Metadata {
     pub owner_references: Vec<OwnerReference>,
 }
 
+impl Metadata {
+    pub fn controller(&self) -> Option<&OwnerReference> {
+        (self.owner_references.iter()).find(|owner| owner.controller == Some(true))
+    }
+}
+
 #[derive(Default, Deserialize)]
 pub struct Annotations {
     #[serde(rename = "kubernetes.io/config.mirror")]
@@ -42,6 +50,8 @@ pub struct Annotations {
     do_not_evict: Option<String>,
     #[serde(rename = "cluster-autoscaler.kubernetes.io/safe-to-evict")]
     safe_to_evict: Option<String>,
+    #[serde(rename = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes")]
+    disposable_volumes: Option<String>,
     #[serde(rename = "descheduler.alpha.kubernetes.io/prefer-no-eviction")]
     prefer_no_eviction: Option<IgnoredAny>,
 }
@@ -54,6 +64,12 @@ impl Annotations {
             || unless(&self.do_not_evict, "false")
             || unless(&self.safe_to_evict, "true")
             || self.prefer_no_eviction.is_some()
+    }
+
+    /// Whether an annotation says that the data in this local volume may be lost.
+    pub fn may_lose(&self, volume: &str) -> bool {
+        let mut named = self.disposable_volumes.iter().flat_map(|it| it.split(','));
+        self.safe_to_evict.as_deref() == Some("true") || named.any(|name| name.trim() == volume)
     }
 }
 

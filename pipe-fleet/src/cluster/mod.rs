@@ -1,9 +1,17 @@
-//! The API server: connecting to it, and reading what sizing and rebalancing need.
+//! The API server: connecting to it, reading what sizing and rebalancing need, and foreseeing what
+//! its admission and its scheduler will make of a new pod.
 
+pub mod admission;
 pub mod connection;
 pub mod error;
+pub mod kubeconfig;
 mod metadata;
 pub mod model;
 mod objects;
-mod pod;
+pub mod pod;
 pub mod reader;
+mod resources;
+pub mod rules;
+pub mod scheduler;
+mod transport;
+mod workload;

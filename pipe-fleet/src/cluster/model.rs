@@ -1,15 +1,20 @@
 //! What the API server says of a cluster, cut down to what sizing and rebalancing need.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::borrow::Cow;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
-use std::time::SystemTime;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use k8s_openapi::api::core::v1::{Taint, Toleration};
+use k8s_openapi::api::core::v1::Taint;
 use kube::core::Selector;
 use pipe_core::model::identity::Qos;
 use serde::{Deserialize, Serialize};
 
-pub type Labels = BTreeMap<String, String>;
+pub use super::metadata::Labels;
+use super::resources::most_at_once;
+pub use super::resources::{Allowance, Container, Resource, Resources, Role};
+use super::rules::Rules;
 
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
@@ -18,46 +23,10 @@ pub struct Cluster {
     pub pods: Vec<Pod>,
     pub controllers: HashMap<WorkloadId, Controller>,
     pub budgets: Vec<Budget>,
-}
-
-/// Amounts by resource name, in thousandths of each resource's unit.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Resources(pub BTreeMap<String, i64>);
-
-impl Resources {
-    pub fn get(&self, name: &str) -> Option<i64> {
-        self.0.get(name).copied()
-    }
-
-    pub fn cores(&self) -> f64 {
-        self.get("cpu").unwrap_or(0) as f64 / 1000.0
-    }
-
-    pub fn covers(&self, wanted: &Self) -> bool {
-        let enough = |(name, &amount): (&String, _)| amount <= self.get(name).unwrap_or(0).max(0);
-        wanted.0.iter().all(enough)
-    }
-
-    pub fn add(&mut self, other: &Self) {
-        self.merge(other, i64::saturating_add);
-    }
-
-    pub fn subtract(&mut self, other: &Self) {
-        self.merge(other, i64::saturating_sub);
-    }
-
-    pub fn raise_to(&mut self, other: &Self) {
-        self.merge(other, i64::max);
-    }
-
-    fn merge(&mut self, other: &Self, combine: fn(i64, i64) -> i64) {
-        for (name, &amount) in &other.0 {
-            match self.0.get_mut(name) {
-                Some(own) => *own = combine(*own, amount),
-                None => drop(self.0.insert(name.clone(), combine(0, amount))),
-            }
-        }
-    }
+    pub limit_ranges: Vec<LimitRange>,
+    pub quotas: Vec<Quota>,
+    /// The namespaces' labels. They are read only if some pod's affinity selects by them.
+    pub namespaces: HashMap<String, Labels>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -68,6 +37,8 @@ pub struct Node {
     pub taints: Vec<Taint>,
     /// Ready, and neither cordoned nor being deleted.
     pub in_service: bool,
+    /// `--node-selector` does not choose it.
+    pub outside_pool: bool,
     pub cores: f64,
     pub allocatable: Resources,
 }
@@ -89,54 +60,46 @@ impl fmt::Display for WorkloadId {
     }
 }
 
-/// A Deployment or StatefulSet. Of a DaemonSet, only the template and the owner mean anything.
+/// A Deployment or StatefulSet. A DaemonSet or CronJob has no `available` or `rolling_out` to go by.
 #[derive(Clone, Debug, Default)]
 pub struct Controller {
+    /// Of a CronJob, the pods of one run.
     pub replicas: u32,
     pub available: u32,
     pub rolling_out: bool,
+    /// A rollout must start a new pod before it may stop an old one.
+    pub surges: bool,
     /// An operator owns it, and would undo a patch.
     pub owned: bool,
-    /// Its template names a node, so that its pods bypass the scheduler.
-    pub has_node_name: bool,
-    /// Those of its template.
-    pub containers: Vec<Container>,
+    /// Without what admission adds to each pod, such as a mesh's sidecar.
+    pub template: Pod,
 }
 
-/// A request and a limit, in thousandths.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Allowance {
-    pub request: Option<i64>,
-    pub limit: Option<i64>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Role {
-    #[default]
-    Main,
-    /// An init container that keeps running.
-    Sidecar,
-    Init,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Container {
-    pub name: String,
-    pub role: Role,
-    pub cpu: Allowance,
-    pub memory: Allowance,
-}
-
-/// The class that Kubernetes gives a pod of these containers.
-pub fn qos(containers: &[Container]) -> Qos {
-    let allowances = || containers.iter().flat_map(|each| [each.cpu, each.memory]);
-    if allowances().all(|each| each == Allowance::default()) {
-        Qos::BestEffort
-    } else if allowances().all(|each| each.limit.is_some() && each.request == each.limit) {
-        Qos::Guaranteed
-    } else {
-        Qos::Burstable
+impl Controller {
+    /// The containers of the pod that would replace this one. Where the pod and the template
+    /// differ, a resize or a webhook may be the cause, so the larger figure is taken.
+    pub fn containers_after(&self, pod: &Pod) -> Vec<Container> {
+        let mut containers = pod.containers.clone();
+        for new in &self.template.containers {
+            for own in containers.iter_mut().filter(|own| own.name == new.name) {
+                for resource in Resource::BOTH {
+                    let (own, new) = (own.allowance_mut(resource), new.allowance(resource));
+                    own.request = own.request.max(new.request);
+                    own.limit = own.limit.max(new.limit);
+                }
+            }
+        }
+        containers
     }
+}
+
+/// A template that a workload has had, from its ReplicaSet, ControllerRevision or Job.
+#[derive(Clone, Debug)]
+pub struct Revision {
+    pub created: SystemTime,
+    pub containers: Vec<Container>,
+    /// Of a Job that has completed.
+    pub ran_for: Option<Duration>,
 }
 
 /// Something in a pod's own manifest that rules out evicting it.
@@ -146,13 +109,15 @@ pub enum Restriction {
     Terminating,
     Critical,
     OptedOut,
-    LocalStorage,
+    /// An in-place resize is pending or under way.
+    Resizing,
+    /// A volume on the node, whose data nobody has said may be lost.
+    HostPath,
     Volume,
-    Affinity,
-    TopologySpread,
     HostPort,
-    /// Another scheduler, or a claim on a device.
-    CustomPlacement,
+    DeviceClaim,
+    /// As `HostPath`. It comes last, because the user can allow it.
+    EmptyDir,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -168,13 +133,19 @@ pub struct Pod {
     /// The scheduler has tried, and found no node.
     pub unschedulable: bool,
     pub restrictions: BTreeSet<Restriction>,
-    pub node_selector: Labels,
-    pub tolerations: Vec<Toleration>,
-    /// The terms of its required pod anti-affinity.
-    pub anti_affinity: Vec<AntiAffinityTerm>,
+    pub rules: Arc<Rules>,
+    /// `None` for the default one.
+    pub scheduler: Option<String>,
+    pub priority_class: String,
+    /// It has `activeDeadlineSeconds`, by which a quota may tell pods apart.
+    pub has_deadline: bool,
     /// What the scheduler reserves for it, including one unit of the resource `pods`.
     pub requests: Resources,
-    pub has_pod_level_resources: bool,
+    /// What its runtime class adds.
+    pub overhead: Resources,
+    /// `spec.resources`, which stands in for the sum of the containers'.
+    pub pod_level: Option<Container>,
+    /// In the order in which they start.
     pub containers: Vec<Container>,
 }
 
@@ -182,13 +153,99 @@ impl Pod {
     pub fn is_terminating(&self) -> bool {
         self.restrictions.contains(&Restriction::Terminating)
     }
+
+    pub fn qos(&self) -> Qos {
+        let deciding = match &self.pod_level {
+            Some(_) => self.pod_level.as_slice(),
+            None => &self.containers,
+        };
+        let allowances = || deciding.iter().flat_map(|each| [each.cpu, each.memory]);
+        if allowances().all(|each| each == Allowance::default()) {
+            Qos::BestEffort
+        } else if allowances().all(|each| each.limit.is_some() && each.request == each.limit) {
+            Qos::Guaranteed
+        } else {
+            Qos::Burstable
+        }
+    }
+
+    /// Whether a kubelet with the static CPU manager gives this container CPUs of its own.
+    pub fn may_own_cpus(&self, container: &Container) -> bool {
+        let is_whole = container.cpu.request.is_some_and(|it| it % 1000 == 0);
+        is_whole && self.pod_level.is_none() && self.qos() == Qos::Guaranteed
+    }
+
+    /// The request and the limit of the whole pod, as the scheduler and quotas count them.
+    pub fn total(&self, resource: Resource) -> Allowance {
+        let overhead = self.overhead.get(resource.name()).unwrap_or(0);
+        let sum = |figure: fn(Allowance) -> Option<i64>| {
+            let amount = |it: &Container| figure(it.allowance(resource));
+            let of_containers =
+                most_at_once(self.containers.iter().map(|it| (it.role, amount(it))));
+            let amount = self.pod_level.as_ref().and_then(amount).or(of_containers);
+            amount.map(|amount| amount.saturating_add(overhead))
+        };
+        Allowance {
+            request: sum(|it| it.request),
+            limit: sum(|it| it.limit),
+        }
+    }
+
+    /// The same pod with other requests and limits.
+    pub fn with_containers(&self, containers: Vec<Container>) -> Cow<'_, Self> {
+        if containers == self.containers {
+            return Cow::Borrowed(self);
+        }
+        let mut pod = Self {
+            containers,
+            ..self.clone()
+        };
+        for resource in Resource::BOTH {
+            if let Some(request) = pod.total(resource).request {
+                pod.requests.0.insert(resource.name().to_owned(), request);
+            }
+        }
+        Cow::Owned(pod)
+    }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct AntiAffinityTerm {
-    /// Whether it may select pods outside the pod's own namespace.
-    pub all_namespaces: bool,
-    pub selector: Selector,
+#[derive(Clone, Debug)]
+pub struct LimitRange {
+    pub namespace: String,
+    pub name: String,
+    pub bounds: Vec<Bounds>,
+}
+
+/// What a LimitRange asks of one resource, in thousandths.
+#[derive(Clone, Debug)]
+pub struct Bounds {
+    /// Otherwise they are of each container.
+    pub is_of_pod: bool,
+    pub resource: Resource,
+    pub min: Option<i64>,
+    pub max: Option<i64>,
+    /// Of the limit to the request.
+    pub max_ratio: Option<i64>,
+    pub default: Allowance,
+}
+
+/// A ResourceQuota.
+#[derive(Clone, Debug, Default)]
+pub struct Quota {
+    pub namespace: String,
+    pub name: String,
+    pub hard: Resources,
+    pub used: Resources,
+    /// It counts the pods that meet all of these.
+    pub scopes: Vec<Scope>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Scope {
+    pub scope_name: String,
+    pub operator: String,
+    pub values: Vec<String>,
 }
 
 /// A PodDisruptionBudget.

@@ -7,8 +7,9 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::metadata::{Condition, Metadata, Object, Quantities, is_ready, selector};
-use super::model::{Autoscaler, Budget, Controller, Node, WorkloadId};
-use super::pod::PodSpec;
+use super::model::{
+    Allowance, Autoscaler, Bounds, Budget, LimitRange, Node, Quota, Resource, Scope, WorkloadId,
+};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -31,6 +32,7 @@ pub fn node(object: Object<NodeSpec, NodeStatus>) -> Option<Node> {
         in_service: is_ready(&status.conditions)
             && !spec.unschedulable
             && metadata.deletion_timestamp.is_none(),
+        outside_pool: false,
         name: metadata.name,
         uid: metadata.uid,
         labels: metadata.labels,
@@ -42,50 +44,79 @@ pub fn node(object: Object<NodeSpec, NodeStatus>) -> Option<Node> {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct ControllerSpec {
-    replicas: u32,
-    paused: bool,
-    template: Template,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Template {
-    spec: PodSpec,
+pub struct LimitRangeSpec {
+    limits: Option<Vec<LimitRangeItem>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct ControllerStatus {
-    observed_generation: i64,
-    replicas: u32,
-    updated_replicas: u32,
-    available_replicas: u32,
+struct LimitRangeItem {
+    r#type: String,
+    min: Quantities,
+    max: Quantities,
+    max_limit_request_ratio: Quantities,
+    default: Quantities,
+    default_request: Quantities,
 }
 
-pub fn controller(
-    kind: &str,
-    object: Object<ControllerSpec, ControllerStatus>,
-) -> (WorkloadId, Controller) {
-    let (metadata, spec, status) = (object.metadata, object.spec, object.status);
-    let controller = Controller {
-        replicas: spec.replicas,
-        available: status.available_replicas,
-        rolling_out: spec.paused
-            || metadata.deletion_timestamp.is_some()
-            || status.observed_generation < metadata.generation
-            || status.replicas != spec.replicas
-            || status.updated_replicas != spec.replicas,
-        owned: (metadata.owner_references.iter()).any(|owner| owner.controller == Some(true)),
-        has_node_name: spec.template.spec.node_name.is_some(),
-        containers: spec.template.spec.containers(),
-    };
-    let id = WorkloadId {
-        namespace: metadata.namespace,
-        kind: kind.to_owned(),
-        name: metadata.name,
-    };
-    (id, controller)
+pub fn limit_range(object: Object<LimitRangeSpec, IgnoredAny>) -> Option<LimitRange> {
+    let items = object.spec.limits.iter().flatten();
+    let items = items.filter(|item| matches!(item.r#type.as_str(), "Pod" | "Container"));
+    let bounds = items.flat_map(|item| {
+        Resource::BOTH.map(|resource| {
+            let amount = |all: &Quantities| all.0.get(resource.name());
+            Bounds {
+                is_of_pod: item.r#type == "Pod",
+                resource,
+                min: amount(&item.min),
+                max: amount(&item.max),
+                max_ratio: amount(&item.max_limit_request_ratio),
+                default: Allowance {
+                    request: amount(&item.default_request).filter(|&it| it > 0),
+                    limit: amount(&item.default).filter(|&it| it > 0),
+                },
+            }
+        })
+    });
+    Some(LimitRange {
+        bounds: bounds.collect(),
+        namespace: object.metadata.namespace,
+        name: object.metadata.name,
+    })
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct QuotaSpec {
+    hard: Quantities,
+    scopes: Vec<String>,
+    scope_selector: ScopeSelector,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ScopeSelector {
+    match_expressions: Vec<Scope>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct QuotaStatus {
+    used: Quantities,
+}
+
+pub fn quota(object: Object<QuotaSpec, QuotaStatus>) -> Option<Quota> {
+    let plain = object.spec.scopes.into_iter().map(|scope_name| Scope {
+        scope_name,
+        ..Scope::default()
+    });
+    Some(Quota {
+        namespace: object.metadata.namespace,
+        name: object.metadata.name,
+        hard: object.spec.hard.0,
+        used: object.status.used.0,
+        scopes: (plain.chain(object.spec.scope_selector.match_expressions)).collect(),
+    })
 }
 
 #[derive(Default, Deserialize)]

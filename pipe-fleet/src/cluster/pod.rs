@@ -1,16 +1,31 @@
 //! A Pod as the API server sends it, cut down to what decides where it may run.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{Affinity, Toleration};
+use k8s_openapi::api::core::v1::{Affinity, Toleration, TopologySpreadConstraint};
 use pipe_core::model::identity::Workload;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::metadata::{Condition, Metadata, Object, Quantities, is_ready, selector};
-use super::model::{
-    Allowance, AntiAffinityTerm, Container, Labels, Pod, Resources, Restriction, Role, WorkloadId,
-};
+use super::metadata::{Condition, Metadata, Object, Quantities, is_ready};
+use super::model::{Allowance, Container, Labels, Pod, Resources, Restriction, Role, WorkloadId};
+use super::resources::most_at_once;
+use super::rules::{NodeRules, Rules};
+
+/// The `emptyDir`s that Istio, Linkerd, Consul and Kuma add. A new sidecar fills them again.
+const MESH_VOLUMES: [&str; 10] = [
+    "istio-envoy",
+    "istio-data",
+    "workload-socket",
+    "workload-certs",
+    "credential-socket",
+    "linkerd-identity-end-entity",
+    "linkerd-proxy-init-xtables-lock",
+    "consul-connect-inject-data",
+    "kuma-init-tmp",
+    "kuma-sidecar-tmp",
+];
 
 /// The priority of `system-cluster-critical`, the lower of the two critical classes.
 const CRITICAL: i32 = 2_000_000_000;
@@ -18,20 +33,29 @@ const CRITICAL: i32 = 2_000_000_000;
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
-    pub node_name: Option<String>,
+    node_name: Option<String>,
     node_selector: Labels,
     tolerations: Vec<Toleration>,
     affinity: Option<Box<Affinity>>,
-    topology_spread_constraints: Vec<IgnoredAny>,
+    topology_spread_constraints: Vec<TopologySpreadConstraint>,
     scheduler_name: Option<String>,
     resource_claims: Vec<IgnoredAny>,
     priority: i32,
+    priority_class_name: String,
+    active_deadline_seconds: Option<IgnoredAny>,
     host_network: bool,
-    volumes: Vec<BTreeMap<String, IgnoredAny>>,
+    volumes: Vec<Volume>,
     init_containers: Vec<ContainerSpec>,
     containers: Vec<ContainerSpec>,
     resources: Option<Requirements>,
     overhead: Quantities,
+}
+
+#[derive(Deserialize)]
+struct Volume {
+    name: String,
+    #[serde(flatten)]
+    source: BTreeMap<String, IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -57,26 +81,43 @@ struct Port {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
     phase: String,
     conditions: Vec<Condition>,
+    /// What the conditions say of a resize, before Kubernetes 1.33.
+    resize: String,
+    init_container_statuses: Vec<ContainerStatus>,
+    container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerStatus {
+    name: String,
+    /// What is in force.
+    resources: Requirements,
 }
 
 /// `None` for a pod that has finished.
 pub fn pod(object: Object<PodSpec, PodStatus>) -> Option<Pod> {
-    let (metadata, spec, status) = (object.metadata, object.spec, object.status);
-    if matches!(status.phase.as_str(), "Succeeded" | "Failed") {
-        return None;
-    }
+    let has_finished = matches!(object.status.phase.as_str(), "Succeeded" | "Failed");
+    (!has_finished).then(|| build(object.metadata, object.spec, &object.status))
+}
+
+/// The pod that a template describes.
+pub fn unstarted(metadata: Metadata, spec: PodSpec) -> Pod {
+    build(metadata, spec, &PodStatus::default())
+}
+
+fn build(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
     let created = metadata.creation_timestamp.as_ref();
-    let workload = (metadata.owner_references.iter())
-        .find(|owner| owner.controller == Some(true))
-        .and_then(|owner| {
-            let created = created.map(|at| at.0.as_second());
-            Workload::behind(&owner.kind, &owner.name, &metadata.labels, created)
-        });
-    Some(Pod {
+    let workload = metadata.controller().and_then(|owner| {
+        let created = created.map(|at| at.0.as_second());
+        Workload::behind(&owner.kind, &owner.name, &metadata.labels, created)
+    });
+    let pod_level = (spec.resources.as_ref()).map(|it| it.container("", Role::Main));
+    Pod {
         workload: workload.map(|Workload { name, kind }| WorkloadId {
             namespace: metadata.namespace.clone(),
             kind,
@@ -85,38 +126,49 @@ pub fn pod(object: Object<PodSpec, PodStatus>) -> Option<Pod> {
         created: created.map(|time| time.0.into()),
         ready: is_ready(&status.conditions),
         unschedulable: (status.conditions.iter()).any(|each| each.reason == "Unschedulable"),
-        restrictions: restrictions(&metadata, &spec),
-        anti_affinity: spec.anti_affinity(),
-        requests: spec.requests(),
+        restrictions: restrictions(&metadata, &spec, status),
+        requests: spec.requests(status),
         containers: spec.containers(),
-        has_pod_level_resources: spec.resources.is_some(),
+        pod_level: pod_level.filter(|it| *it != Container::default()),
+        overhead: spec.overhead.0,
+        rules: Arc::new(Rules::new(
+            (&metadata.namespace, &metadata.labels),
+            NodeRules {
+                selector: spec.node_selector,
+                affinity: None,
+                tolerations: spec.tolerations,
+            },
+            *spec.affinity.unwrap_or_default(),
+            spec.topology_spread_constraints,
+        )),
+        scheduler: (spec.scheduler_name).filter(|name| name != "default-scheduler"),
+        priority_class: spec.priority_class_name,
+        has_deadline: spec.active_deadline_seconds.is_some(),
         namespace: metadata.namespace,
         name: metadata.name,
         uid: metadata.uid,
         labels: metadata.labels,
         node: spec.node_name,
-        node_selector: spec.node_selector,
-        tolerations: spec.tolerations,
-    })
+    }
 }
 
-fn restrictions(metadata: &Metadata, spec: &PodSpec) -> BTreeSet<Restriction> {
-    let sources = spec.volumes.iter().flat_map(BTreeMap::keys);
-    let volumes = sources.filter_map(|source| match source.as_str() {
-        "name" | "configMap" | "secret" | "projected" | "downwardAPI" | "image" => None,
-        "emptyDir" | "hostPath" | "gitRepo" => Some(Restriction::LocalStorage),
-        _ => Some(Restriction::Volume),
+fn restrictions(metadata: &Metadata, spec: &PodSpec, status: &PodStatus) -> BTreeSet<Restriction> {
+    let volumes = spec.volumes.iter().filter_map(|Volume { name, source }| {
+        match source.keys().next().map_or("emptyDir", String::as_str) {
+            "configMap" | "secret" | "projected" | "downwardAPI" | "image" => None,
+            "emptyDir" | "gitRepo" | "hostPath" if metadata.annotations.may_lose(name) => None,
+            "emptyDir" if MESH_VOLUMES.contains(&name.as_str()) => None,
+            "emptyDir" | "gitRepo" => Some(Restriction::EmptyDir),
+            "hostPath" => Some(Restriction::HostPath),
+            _ => Some(Restriction::Volume),
+        }
     });
+    let is_resizing = !status.resize.is_empty()
+        || (status.conditions.iter())
+            .any(|it| it.kind.starts_with("PodResize") && it.status == "True");
     let mut ports = spec.roles().flat_map(|(container, _)| &container.ports);
     let host_port = spec.host_network || ports.any(|port| port.host_port != 0);
-    let affinity = spec
-        .affinity
-        .as_deref()
-        .is_some_and(|a| *a != Affinity::default());
-    let spread = !spec.topology_spread_constraints.is_empty();
     let critical = spec.priority >= CRITICAL || metadata.namespace == "kube-system";
-    let custom = !spec.resource_claims.is_empty()
-        || (spec.scheduler_name.as_ref()).is_some_and(|name| name != "default-scheduler");
     [
         (Restriction::Static, metadata.annotations.mirror.is_some()),
         (
@@ -125,10 +177,9 @@ fn restrictions(metadata: &Metadata, spec: &PodSpec) -> BTreeSet<Restriction> {
         ),
         (Restriction::Critical, critical),
         (Restriction::OptedOut, metadata.annotations.opt_out()),
-        (Restriction::Affinity, affinity),
-        (Restriction::TopologySpread, spread),
+        (Restriction::Resizing, is_resizing),
         (Restriction::HostPort, host_port),
-        (Restriction::CustomPlacement, custom),
+        (Restriction::DeviceClaim, !spec.resource_claims.is_empty()),
     ]
     .into_iter()
     .filter_map(|(restriction, holds)| holds.then_some(restriction))
@@ -138,12 +189,7 @@ fn restrictions(metadata: &Metadata, spec: &PodSpec) -> BTreeSet<Restriction> {
 
 impl PodSpec {
     pub fn containers(&self) -> Vec<Container> {
-        let container = |(spec, role): (&ContainerSpec, Role)| Container {
-            name: spec.name.clone(),
-            role,
-            cpu: spec.resources.allowance("cpu"),
-            memory: spec.resources.allowance("memory"),
-        };
+        let container = |(it, role): (&ContainerSpec, _)| it.resources.container(&it.name, role);
         self.roles().map(container).collect()
     }
 
@@ -157,51 +203,45 @@ impl PodSpec {
     }
 
     /// The scheduler's sum: the most that is ever requested at once, and the runtime's overhead.
-    fn requests(&self) -> Resources {
-        let (mut running, mut most) = (Resources::default(), Resources::default());
-        for (container, role) in self.roles() {
-            let requests = &container.resources.requests.0;
-            if role == Role::Init {
-                let mut meanwhile = running.clone();
-                meanwhile.add(requests);
-                most.raise_to(&meanwhile);
-            } else {
-                running.add(requests);
-            }
+    /// During a resize, a container holds the larger of what it asks for and what it has.
+    fn requests(&self, status: &PodStatus) -> Resources {
+        let statuses = (status.init_container_statuses.iter()).chain(&status.container_statuses);
+        let held = |container: &ContainerSpec, resource| {
+            let status = statuses.clone().find(|it| it.name == container.name);
+            let in_force = status.and_then(|it| it.resources.requests.0.get(resource));
+            container.resources.request(resource).max(in_force)
+        };
+        let all = (self.roles().map(|(it, _)| &it.resources)).chain(&self.resources);
+        let names = all.flat_map(|it| it.requests.0.0.keys().chain(it.limits.0.0.keys()));
+        let mut requests = self.overhead.0.clone();
+        for name in BTreeSet::from_iter(names) {
+            let of_pod = self.resources.as_ref().and_then(|it| it.request(name));
+            let amounts = self.roles().map(|(it, role)| (role, held(it, name)));
+            let total = requests.0.entry(name.clone()).or_default();
+            *total = total.saturating_add(of_pod.max(most_at_once(amounts)).unwrap_or(0));
         }
-        running.raise_to(&most);
-        if let Some(of_pod) = &self.resources {
-            running.raise_to(&of_pod.requests.0);
-        }
-        running.add(&self.overhead.0);
-        running.0.insert("pods".to_owned(), 1000);
-        running
-    }
-
-    fn anti_affinity(&self) -> Vec<AntiAffinityTerm> {
-        let anti = self.affinity.iter().flat_map(|a| &a.pod_anti_affinity);
-        let required = anti.flat_map(|a| &a.required_during_scheduling_ignored_during_execution);
-        required
-            .flatten()
-            .filter_map(|term| {
-                Some(AntiAffinityTerm {
-                    all_namespaces: term.namespaces.is_some() || term.namespace_selector.is_some(),
-                    selector: selector(term.label_selector.clone())?,
-                })
-            })
-            .collect()
+        requests.0.insert("pods".to_owned(), 1000);
+        requests
     }
 }
 
 impl Requirements {
-    /// As Kubernetes reads it: a limit stands in for a missing request, and zero is none.
-    fn allowance(&self, resource: &str) -> Allowance {
-        let limit = self.limits.0.get(resource);
-        let request = self.requests.0.get(resource).or(limit);
-        Allowance {
-            request: request.filter(|&amount| amount > 0),
-            limit: limit.filter(|&amount| amount > 0),
+    fn container(&self, name: &str, role: Role) -> Container {
+        let allowance = |resource| Allowance {
+            request: self.request(resource).filter(|&amount| amount > 0),
+            limit: self.limits.0.get(resource).filter(|&amount| amount > 0),
+        };
+        Container {
+            name: name.to_owned(),
+            role,
+            cpu: allowance("cpu"),
+            memory: allowance("memory"),
         }
+    }
+
+    /// A limit stands in for a missing request.
+    fn request(&self, resource: &str) -> Option<i64> {
+        (self.requests.0.get(resource)).or(self.limits.0.get(resource))
     }
 }
 
@@ -228,6 +268,18 @@ mod tests {
             read(json!({"spec": spec})).requests.cores()
         };
         assert_eq!([cores("1"), cores("3")], [1.81, 3.11]);
+    }
+
+    #[test]
+    fn a_pod_that_is_being_shrunk_still_holds_what_it_had() {
+        let app = |cpu| json!([{"name": "app", "resources": {"requests": {"cpu": cpu}}}]);
+        let conditions = json!([{"type": "PodResizeInProgress", "status": "True"}]);
+        let pod = read(json!({
+            "spec": {"containers": app("1")},
+            "status": {"containerStatuses": app("3"), "conditions": conditions},
+        }));
+        assert_eq!(pod.requests.cores(), 3.0);
+        assert_eq!(pod.restrictions, [Restriction::Resizing].into());
     }
 
     #[test]

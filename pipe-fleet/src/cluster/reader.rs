@@ -1,26 +1,29 @@
 //! Lists a cluster's objects a page at a time, so that memory follows what is kept of them.
 
-use std::collections::HashMap;
-use std::time::Duration;
+use std::collections::{HashMap, HashSet};
 
 use kube::Client;
 use kube::api::ListParams;
 use kube::core::Request;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::model::{Autoscaler, Cluster, Controller, Node, Pod, WorkloadId};
-use super::{objects, pod};
+use super::error::{has_code, plainly};
+use super::metadata::Object;
+use super::model::{
+    Autoscaler, Cluster, Controller, Labels, LimitRange, Node, Pod, Quota, Revision, WorkloadId,
+};
+use super::{objects, pod, workload};
 
 const PAGE: u32 = 1000;
-const PAGE_TIMEOUT: Duration = Duration::from_secs(70);
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot list the cluster's {resource}: {cause}")]
 pub struct Error {
-    resource: String,
+    pub resource: String,
     cause: String,
     is_unknown_resource: bool,
+    pub is_forbidden: bool,
 }
 
 /// A namespace, or all of them.
@@ -51,32 +54,60 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// The nodes that the label selector picks, and every workload.
+    /// The whole cluster. The nodes that the label selector does not pick are outside the pool.
     pub async fn pool(self, selector: Option<&str>) -> Result<Cluster, Error> {
-        let nodes = self.nodes(ListParams::default().labels(selector.unwrap_or_default()));
-        let (nodes, workloads) = futures::try_join!(nodes, self.workloads())?;
-        Ok(Cluster { nodes, ..workloads })
+        let all = self.nodes(ListParams::default());
+        let (mut nodes, workloads) = futures::try_join!(all, self.workloads())?;
+        if let Some(selector) = selector {
+            let pool = self.nodes(ListParams::default().labels(selector)).await?;
+            let pool: HashSet<_> = pool.into_iter().map(|node| node.name).collect();
+            for node in &mut nodes {
+                node.outside_pool = !pool.contains(&node.name);
+            }
+        }
+        Ok(Cluster {
+            nodes,
+            namespaces: self.namespaces(&workloads.pods).await?,
+            ..workloads
+        })
     }
 
-    /// Everything but the nodes.
+    /// Everything that is in a namespace.
     pub async fn workloads(self) -> Result<Cluster, Error> {
-        let all = ListParams::default();
-        let (pods, controllers, budgets) = futures::try_join!(
-            self.pods(all.clone()),
+        let (pods, controllers, budgets, (limit_ranges, quotas)) = futures::try_join!(
+            self.pods(ListParams::default()),
             self.controllers(&["deployment", "statefulset"]),
-            self.list(
-                "apis/policy/v1",
-                "poddisruptionbudgets",
-                all,
-                objects::budget
-            ),
+            self.every("apis/policy/v1", "poddisruptionbudgets", objects::budget),
+            self.admission(),
         )?;
         Ok(Cluster {
-            nodes: Vec::new(),
             pods,
             controllers,
             budgets,
+            limit_ranges,
+            quotas,
+            ..Cluster::default()
         })
+    }
+
+    pub async fn admission(self) -> Result<(Vec<LimitRange>, Vec<Quota>), Error> {
+        futures::try_join!(
+            self.every("api/v1", "limitranges", objects::limit_range),
+            self.every("api/v1", "resourcequotas", objects::quota),
+        )
+    }
+
+    /// The namespaces' labels, if any of these pods has a rule that selects by them.
+    pub async fn namespaces(mut self, pods: &[Pod]) -> Result<HashMap<String, Labels>, Error> {
+        let terms = pods.iter().flat_map(|pod| pod.rules.terms());
+        if (terms.flat_map(|term| &term.namespace_selector)).all(|it| it.selects_all()) {
+            return Ok(HashMap::new());
+        }
+        self.namespace = None;
+        let read =
+            |it: Object<IgnoredAny, IgnoredAny>| Some((it.metadata.name, it.metadata.labels));
+        let all = self.every("api/v1", "namespaces", read).await?;
+        Ok(all.into_iter().collect())
     }
 
     pub async fn nodes(mut self, which: ListParams) -> Result<Vec<Node>, Error> {
@@ -94,25 +125,40 @@ impl<'a> Reader<'a> {
     ) -> Result<HashMap<WorkloadId, Controller>, Error> {
         let mut controllers = HashMap::new();
         for kind in kinds {
-            let read = |object| Some(objects::controller(kind, object));
-            let (resource, all) = (format!("{kind}s"), ListParams::default());
-            controllers.extend(self.list("apis/apps/v1", &resource, all, read).await?);
+            let read = |object| Some(workload::controller(kind, object));
+            let group = match *kind {
+                "cronjob" => "apis/batch/v1",
+                _ => "apis/apps/v1",
+            };
+            controllers.extend(self.every(group, &format!("{kind}s"), read).await?);
         }
         Ok(controllers)
     }
 
+    pub async fn revisions(self) -> Result<HashMap<WorkloadId, Vec<Revision>>, Error> {
+        let mut revisions: HashMap<_, Vec<_>> = HashMap::new();
+        for (group, resource) in [
+            ("apis/apps/v1", "replicasets"),
+            ("apis/apps/v1", "controllerrevisions"),
+            ("apis/batch/v1", "jobs"),
+        ] {
+            for (workload, revision) in self.every(group, resource, workload::revision).await? {
+                revisions.entry(workload).or_default().push(revision);
+            }
+        }
+        Ok(revisions)
+    }
+
     pub async fn autoscalers(self) -> Result<Vec<Autoscaler>, Error> {
         let (mut horizontal, vertical) = futures::future::join(
-            self.list(
+            self.every(
                 "apis/autoscaling/v2",
                 "horizontalpodautoscalers",
-                ListParams::default(),
                 objects::horizontal_autoscaler,
             ),
-            self.list(
+            self.every(
                 "apis/autoscaling.k8s.io/v1",
                 "verticalpodautoscalers",
-                ListParams::default(),
                 objects::vertical_autoscaler,
             ),
         )
@@ -125,6 +171,15 @@ impl<'a> Reader<'a> {
         horizontal
     }
 
+    async fn every<Wire: DeserializeOwned, Kept>(
+        self,
+        group: &str,
+        resource: &str,
+        keep: impl Fn(Wire) -> Option<Kept>,
+    ) -> Result<Vec<Kept>, Error> {
+        (self.list(group, resource, ListParams::default(), keep)).await
+    }
+
     async fn list<Wire: DeserializeOwned, Kept>(
         self,
         group: &str,
@@ -132,10 +187,11 @@ impl<'a> Reader<'a> {
         mut which: ListParams,
         keep: impl Fn(Wire) -> Option<Kept>,
     ) -> Result<Vec<Kept>, Error> {
-        let failure = |cause: String, is_unknown_resource| Error {
+        let failure = |error| Error {
             resource: resource.to_owned(),
-            cause,
-            is_unknown_resource,
+            is_unknown_resource: has_code(&error, 404),
+            is_forbidden: has_code(&error, 403),
+            cause: plainly(error).to_string(),
         };
         let request = Request::new(match self.namespace {
             Some(namespace) => format!("/{group}/namespaces/{namespace}/{resource}"),
@@ -144,14 +200,7 @@ impl<'a> Reader<'a> {
         which.limit = Some(PAGE);
         let mut kept = Vec::new();
         loop {
-            let page = match tokio::time::timeout(PAGE_TIMEOUT, self.page(&request, &which)).await {
-                Ok(Ok(page)) => page,
-                Ok(Err(kube::Error::Api(status))) => {
-                    return Err(failure(status.message, status.code == 404));
-                }
-                Ok(Err(error)) => return Err(failure(error.to_string(), false)),
-                Err(_) => return Err(failure("the API server does not answer".into(), false)),
-            };
+            let page = self.page(&request, &which).await.map_err(failure)?;
             kept.extend(page.items.into_iter().flatten().filter_map(&keep));
             which.continue_token = page.metadata.next.filter(|token| !token.is_empty());
             if which.continue_token.is_none() {

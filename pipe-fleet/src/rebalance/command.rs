@@ -18,16 +18,18 @@ use super::apply::exclusive::exclusively;
 use super::apply::run::{Options, apply};
 use super::apply::{lease, taints};
 use super::inputs::{Observed, Policy};
-use super::plan::{Outcome, Plan};
+use super::plan::{Allowed, Outcome, Plan};
 use super::{planner, print};
 use crate::cluster::connection::Connection;
 use crate::cluster::reader::Reader;
 use crate::flags::{Format, PoolArgs, PrometheusArgs, parse_percent};
+use crate::patience::waiting_for;
 use crate::width::command::NO_DATA;
 use crate::width::query;
 
 /// A saved plan is applied as it was reviewed, so nothing that would shape one goes with it.
-const PLANNING: [&str; 7] = [
+const PLANNING: [&str; 8] = [
+    "Allowed",
     "PrometheusArgs",
     "PoolArgs",
     "save",
@@ -79,13 +81,15 @@ pub struct Args {
     output: Format,
 
     #[command(flatten)]
+    allowed: Allowed,
+    #[command(flatten)]
     prometheus: PrometheusArgs,
     #[command(flatten)]
     pool: PoolArgs,
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<()> {
-    let namespace = connection.namespace.as_deref();
+    let namespace = connection.namespace();
     if let Some(path) = &args.apply {
         let plan =
             load(path).with_context(|| format!("cannot use {} as a plan", path.display()))?;
@@ -102,7 +106,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         return to_stdout(|out| writeln!(out, "Removed the taint from {}.", counted(left, "node")));
     }
 
-    let plan = make(&args, &client, namespace).await?;
+    let plan = make(&args, &client, connection).await?;
     let json = serde_json::to_string_pretty(&plan)? + "\n";
     if let Some(path) = &args.save {
         std::fs::write(path, &json).with_context(|| format!("cannot write {}", path.display()))?;
@@ -126,19 +130,27 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     })
 }
 
-async fn make(args: &Args, client: &Client, namespace: Option<&str>) -> Result<Plan> {
+async fn make(args: &Args, client: &Client, connection: &Connection) -> Result<Plan> {
     // Taken first, so that a run which acts while this one reads makes the plan stale.
     let now = Timestamp::now();
-    let (prometheus, window) = (args.prometheus.connect()?, args.pool.window);
+    let prometheus = args.prometheus.connect(connection.request_timeout)?;
+    let (window, is_static) = (args.pool.window, args.pool.exclusive_cpus);
     let node_selector = args.pool.node_selector.as_deref();
-    let (nodes, pods, cluster, history) = futures::try_join!(
-        async { Ok(query::nodes(&prometheus, window).await?) },
-        async { Ok(query::pods(&prometheus, window).await?) },
-        async { Ok(Reader::all(client).pool(node_selector).await?) },
+    let usage = async {
+        let nodes = query::nodes(&prometheus, window, is_static);
+        Ok(futures::try_join!(
+            nodes,
+            query::pods(&prometheus, window, is_static)
+        )?)
+    };
+    let cluster = async { Ok(Reader::all(client).pool(node_selector).await?) };
+    let ((nodes, pods), cluster, history) = futures::try_join!(
+        waiting_for("Prometheus", usage),
+        waiting_for("the API server", cluster),
         lease::history(client),
     )?;
     ensure!(
-        !cluster.nodes.is_empty(),
+        cluster.nodes.iter().any(|node| !node.outside_pool),
         "the pool has no node; check --node-selector"
     );
     if cluster.nodes.iter().any(taints::is_tainted) {
@@ -157,8 +169,9 @@ async fn make(args: &Args, client: &Client, namespace: Option<&str>) -> Result<P
         max_width: args.max_width,
         max_moves: args.max_moves,
         max_moves_per_node: args.max_moves_per_node,
-        namespace,
+        namespace: connection.namespace(),
         node_selector,
+        allowed: &args.allowed,
     };
     let plan = planner::plan(&observed, policy);
     ensure!(!plan.nodes.is_empty(), NO_DATA);

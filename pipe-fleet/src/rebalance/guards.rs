@@ -3,14 +3,16 @@
 //! The planner asks before it chooses a pod, and `--apply` asks again just before each eviction.
 //! Nothing here does I/O or reads a clock.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
 use k8s_openapi::jiff::Timestamp;
 use kube::core::{Selector, SelectorExt};
 
-use super::plan::{RunHistory, steering_taint};
-use super::pool::tolerates;
+use super::plan::{Allowed, RunHistory, steering_taint};
+use crate::cluster::admission::{Admission, Refusal, Replacing};
 use crate::cluster::model::{Cluster, Pod, Restriction, WorkloadId};
+use crate::cluster::scheduler::Scheduler;
 
 /// Why a pod must not be evicted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,8 +29,13 @@ pub enum Blocker {
     Degraded,
     /// The template sets `nodeName`, so the replacement would return to the same node.
     NodeName,
-    /// Another pod's required anti-affinity selects this pod.
-    AntiAffinity,
+    OtherScheduler,
+    /// Its own rules would let its replacement land outside `--node-selector`.
+    MayLeavePool,
+    /// The API server would refuse the replacement.
+    LimitRange,
+    Quota,
+    OwnsCpus,
     /// The pod tolerates the taint that keeps replacements off hot nodes.
     ToleratesTaint,
     /// A recent move of this workload failed.
@@ -47,12 +54,13 @@ impl Blocker {
             Self::Restricted(Restriction::Terminating) => "terminating",
             Self::Restricted(Restriction::Critical) => "critical",
             Self::Restricted(Restriction::OptedOut) => "opted out by annotation",
-            Self::Restricted(Restriction::LocalStorage) => "local storage",
+            Self::Restricted(Restriction::Resizing) => "being resized",
+            Self::Restricted(Restriction::HostPath | Restriction::EmptyDir) => "local storage",
             Self::Restricted(Restriction::Volume) => "volume",
-            Self::Restricted(Restriction::Affinity) => "affinity",
-            Self::Restricted(Restriction::TopologySpread) => "topology spread",
             Self::Restricted(Restriction::HostPort) => "host port",
-            Self::Restricted(Restriction::CustomPlacement) => "other scheduler or device claim",
+            Self::Restricted(Restriction::DeviceClaim) | Self::OtherScheduler => {
+                "other scheduler or device claim"
+            }
             Self::Ownerless => "no owner",
             Self::DaemonSet => "DaemonSet",
             Self::Job => "Job",
@@ -61,7 +69,10 @@ impl Blocker {
             Self::RollingOut => "rollout or scaling under way",
             Self::Degraded => "a replica is not ready",
             Self::NodeName => "template names a node",
-            Self::AntiAffinity => "another pod's anti-affinity",
+            Self::MayLeavePool => "could leave the pool",
+            Self::LimitRange => "a LimitRange would refuse its replacement",
+            Self::Quota => "a quota would refuse its replacement",
+            Self::OwnsCpus => "exclusive CPUs",
             Self::ToleratesTaint => "tolerates the steering taint",
             Self::BackingOff => "an earlier move went wrong",
             Self::Budget => "disruption budget",
@@ -69,6 +80,42 @@ impl Blocker {
             Self::ShortHistory => "too little history",
             Self::NodeOutOfService => "its node is out of service",
         }
+    }
+
+    /// What the user could do about it, where there is something.
+    pub fn remedy(self, pod: &Pod) -> Option<String> {
+        let remedy = match self {
+            Self::Restricted(Restriction::EmptyDir) => {
+                "give --allow-empty-dir, if the data in their emptyDirs may be lost"
+            }
+            Self::Restricted(Restriction::HostPath) => {
+                "name their hostPath volumes in the annotation \
+                 cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes, if they can do without"
+            }
+            Self::Restricted(Restriction::OptedOut) => "remove the annotation that opts them out",
+            Self::OtherScheduler => {
+                return Some(format!(
+                    "give --allow-scheduler {}",
+                    pod.scheduler.as_ref()?
+                ));
+            }
+            Self::MayLeavePool => {
+                "tie them to the pool with a node selector, or give --allow-leaving-pool"
+            }
+            Self::LimitRange => "bring their templates within the namespace's LimitRange",
+            Self::Quota => "make room in the namespace's ResourceQuota",
+            Self::SingleReplica => "run a second replica",
+            Self::RollingOut | Self::Degraded | Self::Restricted(Restriction::Resizing) => {
+                "plan again once their workloads are steady and ready"
+            }
+            Self::ToleratesTaint => "name the taints that they tolerate, instead of all",
+            Self::BackingOff => "wait a day, or delete the Lease kube-system/pipe-rebalance",
+            Self::Budget => "let their disruption budgets allow an eviction",
+            Self::TwoBudgets => "leave each under one disruption budget",
+            Self::ShortHistory => "plan again later, or with a shorter --window",
+            _ => return None,
+        };
+        Some(remedy.to_owned())
     }
 }
 
@@ -78,21 +125,26 @@ pub struct Guards<'a> {
     cluster: &'a Cluster,
     /// Each namespace's PodDisruptionBudgets: the selector, and how many evictions it has left.
     budgets: HashMap<&'a str, Vec<(&'a Selector, u32)>>,
-    /// The selectors of all required anti-affinity, by the namespace that they apply to.
-    /// The key `None` holds those that may apply to any namespace.
-    anti_affinity: HashMap<Option<&'a str>, Vec<&'a Selector>>,
+    allowed: &'a Allowed,
+    admission: Admission<'a>,
     /// Workloads with a pod that is not ready. The controller's status says so too, but later.
     degraded: HashSet<&'a WorkloadId>,
     backoff: HashSet<&'a str>,
 }
 
 impl<'a> Guards<'a> {
-    pub fn new(cluster: &'a Cluster, history: &'a RunHistory, now: Timestamp) -> Self {
+    pub fn new(
+        cluster: &'a Cluster,
+        allowed: &'a Allowed,
+        history: &'a RunHistory,
+        now: Timestamp,
+    ) -> Self {
         let backoff = history.backoff.iter().filter(|(_, until)| **until > now);
         let mut guards = Self {
             cluster,
             budgets: HashMap::new(),
-            anti_affinity: HashMap::new(),
+            allowed,
+            admission: Admission::new(cluster),
             degraded: HashSet::new(),
             backoff: backoff.map(|(workload, _)| workload.as_str()).collect(),
         };
@@ -100,24 +152,16 @@ impl<'a> Guards<'a> {
             let budgets = guards.budgets.entry(&budget.namespace).or_default();
             budgets.push((&budget.selector, budget.allowed));
         }
-        let mut seen = HashSet::new();
         for pod in &cluster.pods {
             if !pod.ready && !pod.is_terminating() {
                 guards.degraded.extend(&pod.workload);
-            }
-            for term in &pod.anti_affinity {
-                let reach = (!term.all_namespaces).then_some(pod.namespace.as_str());
-                if seen.insert((reach, term.selector.to_string())) {
-                    let selectors = guards.anti_affinity.entry(reach).or_default();
-                    selectors.push(&term.selector);
-                }
             }
         }
         guards
     }
 
-    /// Returns the first reason not to evict the pod, if there is one.
-    pub fn check(&self, pod: &Pod) -> Result<(), Blocker> {
+    /// Returns the pod that would replace this one, or the first reason not to evict it.
+    pub fn check<'p>(&self, pod: &'p Pod, scheduler: &Scheduler) -> Result<Cow<'p, Pod>, Blocker> {
         let unless = |holds, blocker| if holds { Err(blocker) } else { Ok(()) };
         unless(
             pod.restrictions.contains(&Restriction::Static),
@@ -129,7 +173,8 @@ impl<'a> Guards<'a> {
             "job" | "cronjob" => Err(Blocker::Job),
             _ => (self.cluster.controllers.get(workload)).ok_or(Blocker::OtherController),
         }?;
-        if let Some(&restriction) = pod.restrictions.first() {
+        let is_waived = |it: &Restriction| *it == Restriction::EmptyDir && self.allowed.empty_dir;
+        if let Some(&restriction) = pod.restrictions.iter().find(|it| !is_waived(it)) {
             return Err(Blocker::Restricted(restriction));
         }
         unless(controller.replicas < 2, Blocker::SingleReplica)?;
@@ -139,9 +184,16 @@ impl<'a> Guards<'a> {
             Blocker::Degraded,
         )?;
         unless(self.degraded.contains(workload), Blocker::Degraded)?;
-        unless(controller.has_node_name, Blocker::NodeName)?;
-        unless(self.matches_anti_affinity(pod), Blocker::AntiAffinity)?;
-        unless(tolerates(pod, &steering_taint()), Blocker::ToleratesTaint)?;
+        unless(controller.template.node.is_some(), Blocker::NodeName)?;
+        let is_steerable = !pod.rules.nodes.tolerates(&steering_taint());
+        unless(!is_steerable, Blocker::ToleratesTaint)?;
+        let is_known = |name| self.allowed.schedulers.contains(name);
+        unless(
+            !pod.scheduler.as_ref().is_none_or(is_known),
+            Blocker::OtherScheduler,
+        )?;
+        let may_leave = !self.allowed.leaving_pool && scheduler.may_leave_pool(pod);
+        unless(may_leave, Blocker::MayLeavePool)?;
         unless(
             self.backoff.contains(&*workload.to_string()),
             Blocker::BackingOff,
@@ -154,23 +206,33 @@ impl<'a> Guards<'a> {
             (Some(_), Some(_)) => Err(Blocker::TwoBudgets),
             (Some((_, 0)), None) => Err(Blocker::Budget),
             _ => Ok(()),
-        }
+        }?;
+
+        let refused = |refusal| match refusal {
+            Refusal::LimitRange(_) => Blocker::LimitRange,
+            Refusal::Quota(_) => Blocker::Quota,
+        };
+        let new = (self.admission.admit(pod, controller.containers_after(pod))).map_err(refused)?;
+        (self.admission.check_quotas(replacing(pod, &new))).map_err(refused)?;
+        Ok(new)
     }
 
-    /// Counts the pod's eviction against its disruption budget, so that later checks see it.
-    pub fn spend(&mut self, pod: &Pod) {
+    /// Counts a move against its disruption budget and its quotas, so that later checks see it.
+    pub fn spend(&mut self, pod: &Pod, replacement: &Pod) {
+        self.admission.spend(replacing(pod, replacement));
         for (selector, allowed) in self.budgets.get_mut(&*pod.namespace).into_iter().flatten() {
             if selector.matches(&pod.labels) {
                 *allowed = allowed.saturating_sub(1);
             }
         }
     }
+}
 
-    fn matches_anti_affinity(&self, pod: &Pod) -> bool {
-        let reaches = [None, Some(pod.namespace.as_str())].into_iter();
-        let mut selectors = reaches
-            .flat_map(|reach| self.anti_affinity.get(&reach))
-            .flatten();
-        selectors.any(|selector| selector.matches(&pod.labels))
+fn replacing<'p>(old: &'p Pod, new: &'p Pod) -> Replacing<'p> {
+    Replacing {
+        old: Some(old),
+        new,
+        pods: 1,
+        surges: false,
     }
 }

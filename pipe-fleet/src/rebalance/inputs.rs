@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::plan::RunHistory;
+use super::plan::{Allowed, RunHistory};
 use crate::cluster::model::Cluster;
 use crate::width::usage::{PodUsages, PoolUsage};
 
 /// The cluster and its measured use, at one moment.
 pub struct Observed<'a> {
-    /// It holds only the pool's nodes, but the pods of the whole cluster.
     pub cluster: &'a Cluster,
     pub nodes: &'a PoolUsage,
     pub pods: &'a PodUsages,
@@ -29,4 +28,5 @@ pub struct Policy<'a> {
     /// Only this namespace's pods move.
     pub namespace: Option<&'a str>,
     pub node_selector: Option<&'a str>,
+    pub allowed: &'a Allowed,
 }

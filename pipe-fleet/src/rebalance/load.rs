@@ -34,7 +34,8 @@ impl<'a> Loads<'a> {
     pub fn new(observed: &'a Observed<'a>) -> Self {
         let coverage = |node: &'a Node| {
             let usage = observed.nodes.nodes.get(&node.name)?;
-            (node.cores > 0.0).then_some((node.name.as_str(), usage.cores_seen / node.cores))
+            (node.cores > usage.exclusive_cores)
+                .then_some((node.name.as_str(), usage.cores_seen / node.cores))
         };
         let mut loads = Self {
             observed,
@@ -72,8 +73,20 @@ impl<'a> Loads<'a> {
         let in_window: f64 = in_window.map(|(_, pod)| pod.cores / coverage).sum();
         let staying = (pods.iter()).filter(|pod| !pod.is_terminating() && !self.is_passing(pod));
         let now: f64 = staying.map(|pod| self.cores(pod)).sum();
-        let utilization = usage.utilization + 100.0 * (now - in_window) / node.cores;
+        let utilization = usage.utilization + 100.0 * (now - in_window) / self.shared_cores(node);
         Some(utilization.clamp(0.0, 100.0))
+    }
+
+    /// The node's CPUs that no container owns.
+    pub fn shared_cores(&self, node: &Node) -> f64 {
+        let usage = self.observed.nodes.nodes.get(&node.name);
+        node.cores - usage.map_or(0.0, |usage| usage.exclusive_cores)
+    }
+
+    /// Whether the pod has CPUs of its own, or its replacement might take some.
+    pub fn owns_cpus(&self, pod: &Pod) -> bool {
+        self.observed.nodes.has_exclusive_cpus
+            && pod.containers.iter().any(|it| pod.may_own_cpus(it))
     }
 
     fn is_passing(&self, pod: &Pod) -> bool {
@@ -87,8 +100,8 @@ impl<'a> Loads<'a> {
         }
         let age = (pod.created)
             .and_then(|at| SystemTime::from(self.observed.now).duration_since(at).ok());
-        if self.usage(pod).is_none() && age > Some(self.observed.window) {
-            // An old pod without series of its own is already counted in the node's average.
+        if self.usage(pod).is_none() && (age > Some(self.observed.window) || self.owns_cpus(pod)) {
+            // Without series of its own, it is in the node's average, or not on the shared CPUs.
             return 0.0;
         }
         let replicas = pod.workload.as_ref().and_then(|id| self.replicas.get(id));

@@ -3,6 +3,7 @@
 
 mod apply;
 pub mod command;
+mod destinations;
 mod guards;
 mod inputs;
 mod load;

@@ -25,6 +25,8 @@ pub struct Plan {
     pub schema: u32,
     pub created_at: Timestamp,
     pub node_selector: Option<String>,
+    #[serde(default)]
+    pub allowed: Allowed,
     pub mean_utilization: f64,
     pub width_points: f64,
     pub predicted_width_points: f64,
@@ -34,8 +36,29 @@ pub struct Plan {
     pub deferred_moves: usize,
     /// How many pods on hot nodes stay, by reason.
     pub staying: BTreeMap<String, usize>,
+    /// What would let more pods move.
+    #[serde(default)]
+    pub remedies: Vec<String>,
     pub nodes: Vec<PlannedNode>,
     pub nodes_without_data: Vec<String>,
+}
+
+/// The pods that the user lets move although they would otherwise stay.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, clap::Args)]
+#[serde(default)]
+#[command(next_help_heading = "Pods that may move too")]
+pub struct Allowed {
+    /// Those with an emptyDir, whose data is lost
+    #[arg(long = "allow-empty-dir")]
+    pub empty_dir: bool,
+
+    /// Those of this scheduler, if it filters nodes as the default one does; may be repeated
+    #[arg(long = "allow-scheduler", value_name = "NAME", value_delimiter = ',')]
+    pub schedulers: Vec<String>,
+
+    /// Those whose replacement may land outside --node-selector
+    #[arg(long = "allow-leaving-pool")]
+    pub leaving_pool: bool,
 }
 
 /// Which nodes may take a replacement. The pool's other nodes are tainted meanwhile.
@@ -67,6 +90,9 @@ pub struct PlannedNode {
     pub uid: String,
     pub utilization: f64,
     pub predicted_utilization: f64,
+    /// Containers own these, so they are no part of the utilization.
+    #[serde(default)]
+    pub exclusive_cores: f64,
 }
 
 /// What a run must know of earlier ones. It is kept in an annotation of the Lease.

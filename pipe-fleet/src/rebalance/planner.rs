@@ -1,13 +1,19 @@
 //! The greedy search: relieve the hottest node with the pod that helps most, and repeat.
 
+use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
+use pipe_view::text::counted;
+
+use super::destinations::Destinations;
 use super::guards::{Blocker, Guards};
 use super::inputs::{Observed, Policy};
 use super::load::{Loads, Measured};
 use super::plan::{Move, Plan, PlannedNode, Steering};
 use super::pool::{NodeInfo, Pool, pods_by_node};
 use crate::cluster::model::{Pod, WorkloadId};
+use crate::cluster::scheduler::Scheduler;
 
 /// A plan aims at this share of `--max-width`, so that a small drift does not call for another.
 const WIDTH_GOAL: f64 = 0.85;
@@ -25,11 +31,20 @@ const DEFERRAL: f64 = 0.8;
 /// Nodes within this many points of a planned destination are as good as it.
 const DESTINATION_SLACK: f64 = 1.0;
 
+/// A pod that may move.
+struct Candidate<'a> {
+    pod: &'a Pod,
+    replacement: Cow<'a, Pod>,
+    load: Measured,
+}
+
 struct Planner<'a> {
     policy: Policy<'a>,
     guards: Guards<'a>,
     /// The guards, with the moves so far counted against their disruption budgets.
     spent: Guards<'a>,
+    /// With the moves so far, but without the deferred ones.
+    scheduler: Scheduler<'a>,
     loads: Loads<'a>,
     /// As it would be after all the moves so far, deferred ones included.
     pool: Pool,
@@ -40,6 +55,8 @@ struct Planner<'a> {
     /// For each workload, the smallest load that found no destination. Sources only get cooler
     /// and destinations fuller, so a search for that load or more would fail again.
     unplaceable: HashMap<&'a WorkloadId, f64>,
+    /// Whether some pod that would have helped found no destination.
+    lacks_room: bool,
     mean: f64,
     steering: Steering,
     largest_cores: f64,
@@ -50,7 +67,8 @@ pub fn plan<'a>(observed: &'a Observed<'a>, policy: Policy<'a>) -> Plan {
     let mut pool = planner.pool.clone();
     let before: Vec<_> = pool.nodes.iter().map(|p| p.utilization).collect();
     let width_points = pool.width();
-    let staying = planner.staying();
+    let (staying, remedies) = planner.staying();
+    let had_source = planner.source(width_points > policy.max_width).is_some();
 
     let is_wide = width_points > policy.max_width;
     let (mut moves, mut deferred_moves) = (Vec::new(), 0);
@@ -58,18 +76,22 @@ pub fn plan<'a>(observed: &'a Observed<'a>, policy: Policy<'a>) -> Plan {
     while moves.len().max(deferred_moves) < policy.max_moves
         && let Some(from) = planner.source(is_wide)
     {
-        let Some((pod, load, to)) = planner.choose(from) else {
+        let Some((candidate, to)) = planner.choose(from) else {
             planner.allowed[from] = 0;
             continue;
         };
+        let Candidate { pod, load, .. } = candidate;
         // The search counts deferred moves as made, so check this one against the pool without them.
         let (source, info) = (&pool.nodes[from], &pool.nodes[to]);
         if planner.has_budget(pod) && info.is_cool_for(load.cores, source, planner.steering) {
             warmest_before = warmest_before.max(info.utilization + DESTINATION_SLACK);
-            moves.extend(describe(pod, load, source, info));
-            planner.spent.spend(pod);
-            pool.leave(from, load.cores);
-            pool.arrive(to, pod, load.cores);
+            moves.extend(describe(&candidate, source, info));
+            planner.spent.spend(pod, &candidate.replacement);
+            // The old pod's requests stay reserved, as they do until it has stopped.
+            (planner.scheduler).reserve(info.index, &candidate.replacement.requests);
+            planner.scheduler.relocate(pod, info.index);
+            pool.add_load(from, -load.cores);
+            pool.add_load(to, load.cores);
         } else {
             deferred_moves += 1;
         }
@@ -77,8 +99,9 @@ pub fn plan<'a>(observed: &'a Observed<'a>, policy: Policy<'a>) -> Plan {
     }
 
     let node = |(info, utilization): (&NodeInfo, f64)| PlannedNode {
-        name: info.node.name.clone(),
-        uid: info.node.uid.clone(),
+        name: info.name.clone(),
+        uid: observed.cluster.nodes[info.index].uid.clone(),
+        exclusive_cores: observed.cluster.nodes[info.index].cores - info.cores,
         utilization,
         predicted_utilization: info.utilization,
     };
@@ -86,6 +109,7 @@ pub fn plan<'a>(observed: &'a Observed<'a>, policy: Policy<'a>) -> Plan {
         schema: 1,
         created_at: observed.now,
         node_selector: policy.node_selector.map(str::to_owned),
+        allowed: policy.allowed.clone(),
         mean_utilization: planner.mean,
         width_points,
         predicted_width_points: pool.width(),
@@ -93,6 +117,7 @@ pub fn plan<'a>(observed: &'a Observed<'a>, policy: Policy<'a>) -> Plan {
             warmest_before: warmest_before.min(planner.mean),
             ..planner.steering
         },
+        remedies: planner.remedies(remedies, had_source, moves.len()),
         moves,
         deferred_moves,
         staying,
@@ -101,13 +126,14 @@ pub fn plan<'a>(observed: &'a Observed<'a>, policy: Policy<'a>) -> Plan {
     }
 }
 
-fn describe(pod: &Pod, load: Measured, from: &NodeInfo, to: &NodeInfo) -> Option<Move> {
+fn describe(candidate: &Candidate, from: &NodeInfo, to: &NodeInfo) -> Option<Move> {
+    let Candidate { pod, load, .. } = candidate;
     Some(Move {
         workload: pod.workload.clone()?,
         pod: pod.name.clone(),
         pod_uid: pod.uid.clone(),
-        from: from.node.name.clone(),
-        to: to.node.name.clone(),
+        from: from.name.clone(),
+        to: to.name.clone(),
         used_cores: load.cores,
         request_cores: pod.requests.cores(),
         delays_others: load.delays_others,
@@ -119,41 +145,51 @@ impl<'a> Planner<'a> {
         let loads = Loads::new(observed);
         let mut by_node = pods_by_node(&observed.cluster.pods);
         let (mut nodes, mut pods, mut without_data) = (Vec::new(), Vec::new(), Vec::new());
-        for node in &observed.cluster.nodes {
+        let all = observed.cluster.nodes.iter().enumerate();
+        for (index, node) in all.filter(|(_, node)| !node.outside_pool) {
             let mut here = by_node.remove(&*node.name).unwrap_or_default();
             let Some(utilization) = loads.utilization(node, &here) else {
                 without_data.push(node.name.clone());
                 continue;
             };
-            nodes.push(NodeInfo::new(
-                node.clone(),
+            nodes.push(NodeInfo {
+                name: node.name.clone(),
+                index,
+                cores: loads.shared_cores(node),
                 utilization,
-                here.iter().copied(),
-            ));
+            });
             here.retain(|pod| policy.namespace.is_none_or(|name| name == pod.namespace));
             pods.push(here);
         }
         // Someone else is draining or repairing a node that is out of service.
-        let allowed =
-            |info: &NodeInfo| policy.max_moves_per_node * usize::from(info.node.in_service);
+        let allowed = |info: &NodeInfo| {
+            policy.max_moves_per_node * usize::from(observed.cluster.nodes[info.index].in_service)
+        };
         let pool = Pool::new(nodes);
         let mean = pool.mean();
-        let guards = Guards::new(observed.cluster, observed.history, observed.now);
+        let guards = Guards::new(
+            observed.cluster,
+            policy.allowed,
+            observed.history,
+            observed.now,
+        );
         let planner = Self {
             policy,
             spent: guards.clone(),
             guards,
+            scheduler: Scheduler::new(observed.cluster),
             loads,
             pods,
             allowed: pool.nodes.iter().map(allowed).collect(),
             unplaceable: HashMap::new(),
+            lacks_room: false,
             mean,
             steering: Steering {
                 warmest_before: mean,
                 warmest_after: mean.min(policy.target_utilization)
                     + policy.max_width * WIDTH_GOAL / 2.0,
             },
-            largest_cores: pool.nodes.iter().map(|p| p.node.cores).fold(0.0, f64::max),
+            largest_cores: pool.nodes.iter().map(|p| p.cores).fold(0.0, f64::max),
             pool,
         };
         (planner, without_data)
@@ -173,25 +209,33 @@ impl<'a> Planner<'a> {
         (self.is_hot(info) && (is_wide || is_outlier)).then_some(at)
     }
 
-    fn movable(&self, pod: &Pod) -> Result<Measured, Blocker> {
-        self.guards.check(pod)?;
+    fn movable(&self, pod: &'a Pod) -> Result<Candidate<'a>, Blocker> {
+        let replacement = self.guards.check(pod, &self.scheduler)?;
+        if self.loads.owns_cpus(&replacement) {
+            return Err(Blocker::OwnsCpus);
+        }
         let load = self.loads.measured(pod).filter(|load| load.is_sustained);
-        load.ok_or(Blocker::ShortHistory)
+        Ok(Candidate {
+            pod,
+            replacement,
+            load: load.ok_or(Blocker::ShortHistory)?,
+        })
     }
 
     fn has_budget(&self, movable: &Pod) -> bool {
-        self.spent.check(movable).is_ok()
+        self.spent.check(movable, &self.scheduler).is_ok()
     }
 
-    /// The pod that best relieves this node and has somewhere to go, its load, and where it goes.
-    fn choose(&mut self, from: usize) -> Option<(&'a Pod, Measured, usize)> {
+    /// The pod that best relieves this node and has somewhere to go, and where it goes.
+    fn choose(&mut self, from: usize) -> Option<(Candidate<'a>, usize)> {
         let source = &self.pool.nodes[from];
         let excess = source.utilization - self.mean;
         let mut candidates = Vec::new();
         for &pod in &self.pods[from] {
-            let Ok(load) = self.movable(pod) else {
+            let Ok(candidate) = self.movable(pod) else {
                 continue;
             };
+            let load = candidate.load;
             let points = source.points(load.cores);
             // A pod that takes its node past the mean still helps, but less than a closer one.
             let relief = points.min(excess * excess / points);
@@ -199,17 +243,20 @@ impl<'a> Planner<'a> {
             let score = relief * PREFERENCE.powi(preferences.into_iter().map(i32::from).sum());
             if relief >= MIN_RELIEF {
                 let deferral = if self.has_budget(pod) { 1.0 } else { DEFERRAL };
-                candidates.push((score * deferral, pod, load));
+                candidates.push((score * deferral, candidate));
             }
         }
         candidates.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let mut candidates = candidates.into_iter();
-        candidates
-            .find_map(|(_, pod, load)| Some((pod, load, self.destination(pod, load.cores, from)?)))
+        candidates.into_iter().find_map(|(_, candidate)| {
+            let to = self.destination(&candidate, from);
+            self.lacks_room |= to.is_none();
+            Some((candidate, to?))
+        })
     }
 
     /// The coolest node that can take the pod.
-    fn destination(&mut self, pod: &'a Pod, cores: f64, from: usize) -> Option<usize> {
+    fn destination(&mut self, candidate: &Candidate<'a>, from: usize) -> Option<usize> {
+        let (pod, cores) = (candidate.pod, candidate.load.cores);
         let workload = pod.workload.as_ref()?;
         if self
             .unplaceable
@@ -225,10 +272,14 @@ impl<'a> Planner<'a> {
         if source.utilization <= self.mean + half_band {
             warmest = warmest.min(self.mean - half_band);
         }
+        // Working out a pod's rules costs more than all the rest, so it waits for a cool node.
+        let mut rules = None;
+        let work_out = || Destinations::new(&self.scheduler, pod, &candidate.replacement);
         let destination = (self.pool.coolest_first())
             .take_while(|(_, info)| info.utilization <= warmest)
-            .find(|(_, info)| info.is_cool_for(cores, source, self.steering) && info.admits(pod));
-        if destination.is_none() {
+            .filter(|(_, info)| info.is_cool_for(cores, source, self.steering))
+            .find(|(_, info)| rules.get_or_insert_with(work_out).include(info.index));
+        if destination.is_none() && rules.is_none_or(|it| it.are_the_same_for_every_replica()) {
             self.unplaceable.insert(workload, cores);
         }
         destination.map(|(at, _)| at)
@@ -237,19 +288,65 @@ impl<'a> Planner<'a> {
     fn make(&mut self, pod: &Pod, load: Measured, from: usize, to: usize) {
         self.allowed[from] -= 1;
         self.pods[from].retain(|other| !std::ptr::eq(*other, pod));
-        self.pool.leave(from, load.cores);
-        self.pool.arrive(to, pod, load.cores);
+        self.pool.add_load(from, -load.cores);
+        self.pool.add_load(to, load.cores);
     }
 
-    /// Counts the pods on hot nodes that cannot move, by reason.
-    fn staying(&self) -> BTreeMap<String, usize> {
+    /// Counts the pods on hot nodes that cannot move: by reason, and by remedy.
+    fn staying(&self) -> (BTreeMap<String, usize>, BTreeMap<String, usize>) {
         let hot = self.pool.coolest_first().filter(|(_, p)| self.is_hot(p));
-        let mut counts = BTreeMap::new();
+        let (mut reasons, mut remedies) = (BTreeMap::new(), BTreeMap::new());
         for pod in hot.flat_map(|(at, _)| &self.pods[at]) {
             if let Err(blocker) = self.movable(pod) {
-                *counts.entry(blocker.reason().to_owned()).or_default() += 1;
+                *reasons.entry(blocker.reason().to_owned()).or_default() += 1;
+                if let Some(remedy) = blocker.remedy(pod) {
+                    *remedies.entry(remedy).or_default() += 1;
+                }
             }
         }
-        counts
+        (reasons, remedies)
+    }
+
+    /// What would let the plan go further, if it leaves the pool uneven. `of_pods` has the number of
+    /// pods that each remedy would free.
+    fn remedies(
+        &self,
+        of_pods: BTreeMap<String, usize>,
+        had_source: bool,
+        moves: usize,
+    ) -> Vec<String> {
+        let (policy, nodes) = (self.policy, &self.pool.nodes);
+        let has_outlier = (nodes.iter()).any(|it| it.utilization > self.mean + policy.max_width);
+        if self.pool.width() <= policy.max_width && !has_outlier {
+            return Vec::new();
+        }
+        if !had_source && policy.max_moves_per_node > 0 {
+            let spare = policy.target_utilization - SPARE_POINTS;
+            return vec![format!(
+                "No node in service is above both the mean and {spare:.0}%, under which it has room \
+                 to spare; a lower --target-utilization lowers that."
+            )];
+        }
+        let mut of_pods = Vec::from_iter(of_pods);
+        of_pods.sort_by_key(|&(_, pods)| Reverse(pods));
+        let of_pods = (of_pods.into_iter())
+            .map(|(remedy, pods)| format!("For {}: {remedy}.", counted(pods, "pod")));
+        let mut remedies = Vec::from_iter(of_pods);
+        if moves >= policy.max_moves || policy.max_moves_per_node == 0 {
+            remedies.push("Raise --max-moves and --max-moves-per-node, or plan again.".into());
+        } else if self.lacks_room {
+            remedies.push(
+                "Some pods fit on no cooler node: by their requests, which `kubectl pipe advise` \
+                 may lower, by their rules, or within --target-utilization. Or add a node."
+                    .into(),
+            );
+        } else if moves == 0 && remedies.is_empty() {
+            remedies.push(
+                "The hot nodes' load is not of pods that Pipe can move; `kubectl pipe top node/NAME` \
+                 shows whose it is."
+                    .into(),
+            );
+        }
+        remedies
     }
 }

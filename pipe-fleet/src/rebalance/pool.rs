@@ -1,51 +1,29 @@
-//! A pool's nodes as moves change them: how hot each is, and what still fits on it.
+//! A pool's nodes as moves change them: how hot each is.
 
 use std::collections::HashMap;
 
-use k8s_openapi::api::core::v1::{Taint, Toleration};
-
-use super::plan::{Steering, TAINT};
-use crate::cluster::model::{Node, Pod, Resources};
+use super::plan::Steering;
+use crate::cluster::model::Pod;
 use crate::width::band::Band;
 
 /// The least gain, in points of utilization. With less, a move would only swap the two nodes' loads.
 const MIN_GAIN: f64 = 1.0;
 
-/// A node with its CPU utilization and the resources that no pod has requested yet.
+/// A node with the utilization of its shared CPUs.
 #[derive(Clone, Debug)]
 pub struct NodeInfo {
-    pub node: Node,
+    pub name: String,
+    /// Its place in the cluster's list of nodes.
+    pub index: usize,
+    pub cores: f64,
     /// In percent.
     pub utilization: f64,
-    free: Resources,
 }
 
 impl NodeInfo {
-    pub fn new<'a>(node: Node, utilization: f64, pods: impl IntoIterator<Item = &'a Pod>) -> Self {
-        let mut free = node.allocatable.clone();
-        for pod in pods {
-            free.subtract(&pod.requests);
-        }
-        Self {
-            node,
-            utilization,
-            free,
-        }
-    }
-
     /// Converts cores to percentage points of this node's CPUs.
     pub fn points(&self, cores: f64) -> f64 {
-        100.0 * cores / self.node.cores
-    }
-
-    /// Whether the scheduler would put the pod here. Someone else's `PreferNoSchedule` taint
-    /// rules the node out too: the scheduler would like it no better than one that Pipe tainted.
-    pub fn admits(&self, pod: &Pod) -> bool {
-        let node = &self.node;
-        node.in_service
-            && (pod.node_selector.iter()).all(|(key, value)| node.labels.get(key) == Some(value))
-            && (node.taints.iter()).all(|taint| taint.key == TAINT || tolerates(pod, taint))
-            && self.free.covers(&pod.requests)
+        100.0 * cores / self.cores
     }
 
     /// Whether moving this load here from `source` narrows the band and keeps this node within
@@ -56,20 +34,6 @@ impl NodeInfo {
             && after <= steering.warmest_after.min(source.utilization - MIN_GAIN)
             && self.utilization <= source.utilization - source.points(cores) - MIN_GAIN
     }
-}
-
-pub fn tolerates(pod: &Pod, taint: &Taint) -> bool {
-    let text = |field: &'_ Option<String>| field.clone().unwrap_or_default();
-    let is_open_or = |field: &Option<String>, value: &str| {
-        (field.as_deref()).is_none_or(|field| field.is_empty() || field == value)
-    };
-    pod.tolerations.iter().any(|toleration: &Toleration| {
-        is_open_or(&toleration.effect, &taint.effect)
-            && is_open_or(&toleration.key, &taint.key)
-            && (toleration.operator.as_deref() == Some("Exists")
-                || is_open_or(&toleration.operator, "Equal")
-                    && text(&toleration.value) == text(&taint.value))
-    })
 }
 
 pub fn pods_by_node(pods: &[Pod]) -> HashMap<&str, Vec<&Pod>> {
@@ -101,7 +65,7 @@ impl Pool {
     }
 
     pub fn find(&self, node: &str) -> Option<usize> {
-        self.nodes.iter().position(|info| info.node.name == node)
+        self.nodes.iter().position(|info| info.name == node)
     }
 
     pub fn width(&self) -> f64 {
@@ -112,21 +76,12 @@ impl Pool {
     /// The utilization that every node would have if the load were spread evenly.
     pub fn mean(&self) -> f64 {
         let nodes = self.nodes.iter();
-        let busy: f64 = nodes.clone().map(|p| p.utilization * p.node.cores).sum();
-        busy / nodes.map(|info| info.node.cores).sum::<f64>()
+        let busy: f64 = nodes.clone().map(|p| p.utilization * p.cores).sum();
+        busy / nodes.map(|info| info.cores).sum::<f64>()
     }
 
-    /// Takes a pod's load off a node. Its requests stay reserved, as they do until it has stopped.
-    pub fn leave(&mut self, at: usize, cores: f64) {
-        self.add_load(at, -cores);
-    }
-
-    pub fn arrive(&mut self, at: usize, pod: &Pod, cores: f64) {
-        self.nodes[at].free.subtract(&pod.requests);
-        self.add_load(at, cores);
-    }
-
-    fn add_load(&mut self, at: usize, cores: f64) {
+    /// `cores` is negative for a pod that leaves.
+    pub fn add_load(&mut self, at: usize, cores: f64) {
         self.nodes[at].utilization += self.nodes[at].points(cores);
         self.ranked.retain(|&other| other != at);
         let utilization = |at: usize| self.nodes[at].utilization;

@@ -16,9 +16,10 @@ pub fn write(plan: &Plan, out: &mut dyn Write) -> io::Result<()> {
         plan.mean_utilization
     )?;
     if plan.moves.is_empty() {
-        let why =
-            "the band is narrow enough, no node is hot, or no pod that may move fits elsewhere";
-        writeln!(out, "No moves: {why}.")?;
+        match plan.remedies.len() + plan.deferred_moves {
+            0 => writeln!(out, "No moves: the band is narrow enough.")?,
+            _ => writeln!(out, "No moves.")?,
+        }
     } else {
         let (count, width) = (
             counted(plan.moves.len(), "move"),
@@ -45,6 +46,12 @@ pub fn write(plan: &Plan, out: &mut dyn Write) -> io::Result<()> {
             |(reason, count): (&String, &usize)| vec![format!("  {reason}"), count.to_string()];
         let reasons = columns(plan.staying.iter().map(row), 1);
         writeln!(out, "\nPods that stay on hot nodes:\n{reasons}")?;
+    }
+    if !plan.remedies.is_empty() {
+        writeln!(out, "\nWhat would let pods move:")?;
+        for remedy in &plan.remedies {
+            writeln!(out, "  {}", printable(remedy))?;
+        }
     }
     without_data(&plan.nodes_without_data, out)
 }

@@ -1,13 +1,15 @@
 //! Whether a saved plan still describes the cluster.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
+use super::destinations::Destinations;
 use super::guards::{Blocker, Guards};
 use super::plan::{Move, Plan, RunHistory};
 use super::pool::{NodeInfo, Pool, pods_by_node};
 use crate::cluster::model::{Cluster, Pod};
+use crate::cluster::scheduler::Scheduler;
 
 pub const MAX_PLAN_AGE: SignedDuration = SignedDuration::from_mins(15);
 
@@ -41,46 +43,51 @@ pub fn review(
     if history.last_eviction > Some(plan.created_at) {
         return Err(Stale::Overtaken);
     }
-    let by_identity: HashMap<_, _> = cluster
-        .nodes
-        .iter()
-        .map(|n| ((&n.name, &n.uid), n))
-        .collect();
-    let by_node = pods_by_node(&cluster.pods);
-    let mut nodes = Vec::new();
-    for planned in &plan.nodes {
-        // Nodes that no move names may come and go.
-        if let Some(&node) = by_identity.get(&(&planned.name, &planned.uid)) {
-            let pods = by_node.get(&*node.name).into_iter().flatten().copied();
-            nodes.push(NodeInfo::new(node.clone(), planned.utilization, pods));
-        }
-    }
+    let mut scheduler = Scheduler::new(cluster);
+    // Nodes that no move names may come and go.
+    let nodes = plan.nodes.iter().filter_map(|planned| {
+        let index = scheduler.node(&planned.name)?;
+        let node = &cluster.nodes[index];
+        (node.uid == planned.uid && !node.outside_pool).then(|| NodeInfo {
+            name: planned.name.clone(),
+            index,
+            cores: node.cores - planned.exclusive_cores,
+            utilization: planned.utilization,
+        })
+    });
+    let pool = Pool::new(nodes.collect());
 
-    let mut trial = Pool::new(nodes.clone());
-    let mut guards = Guards::new(cluster, history, now);
+    let by_node = pods_by_node(&cluster.pods);
+    let mut guards = Guards::new(cluster, &plan.allowed, history, now);
     for step in &plan.moves {
-        let find = |name: &String| trial.find(name).ok_or(Stale::Node(name.clone()));
+        let find = |name: &String| {
+            let at = pool.find(name).ok_or(Stale::Node(name.clone()))?;
+            Ok(pool.nodes[at].index)
+        };
         let (from, to) = (find(&step.from)?, find(&step.to)?);
         let pods = by_node.get(&*step.from).into_iter().flatten().copied();
-        let pod = movable(step, pods, &guards)?;
-        if !trial.nodes[from].node.in_service {
+        let (pod, replacement) = movable(step, pods, &guards, &scheduler)?;
+        if !cluster.nodes[from].in_service {
             return Err(Stale::Blocked(step.name(), Blocker::NodeOutOfService));
         }
-        if !trial.nodes[to].admits(pod) {
+        if !Destinations::new(&scheduler, pod, &replacement).include(to) {
             return Err(Stale::NoRoom(step.name(), step.to.clone()));
         }
-        guards.spend(pod);
-        trial.arrive(to, pod, step.used_cores);
+        guards.spend(pod, &replacement);
+        scheduler.reserve(to, &replacement.requests);
+        scheduler.relocate(pod, to);
     }
-    Ok(Pool::new(nodes))
+    Ok(pool)
 }
 
 /// Finds the pod that the move names, by its UID, and checks that it may still be evicted.
+/// Returns it and its replacement.
 pub fn movable<'a>(
     step: &Move,
     pods: impl IntoIterator<Item = &'a Pod>,
     guards: &Guards,
-) -> Result<&'a Pod, Stale> {
+    scheduler: &Scheduler,
+) -> Result<(&'a Pod, Cow<'a, Pod>), Stale> {
     let is_it = |pod: &&Pod| {
         (&pod.name, &pod.uid) == (&step.pod, &step.pod_uid)
             && pod.workload.as_ref() == Some(&step.workload)
@@ -88,6 +95,6 @@ pub fn movable<'a>(
     };
     let pod = pods.into_iter().find(is_it);
     let pod = pod.ok_or_else(|| Stale::Gone(step.name()))?;
-    (guards.check(pod)).map_err(|blocker| Stale::Blocked(step.name(), blocker))?;
-    Ok(pod)
+    let blocked = |blocker| Stale::Blocked(step.name(), blocker);
+    Ok((pod, guards.check(pod, scheduler).map_err(blocked)?))
 }

@@ -6,15 +6,14 @@ use std::iter::once;
 use anyhow::{Context, anyhow, bail};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Empty, Limited};
+use hyper::Request;
 use hyper::body::Incoming;
-use hyper::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
-use kube::client::UpgradeConnectionError;
 use kube::{Api, Client, ResourceExt};
 
-use super::target::plain;
+use crate::cluster::error::{has_code, plainly};
 
 const LABEL: &str = "app.kubernetes.io/name=pipe";
 const PORT_NAME: &str = "stream";
@@ -35,7 +34,7 @@ pub async fn find(
     if let (1, Some(node)) = (nodes.len(), nodes.first()) {
         wanted = wanted.fields(&format!("spec.nodeName={node}"));
     }
-    let found = pods.list(&wanted).await.map_err(plain).context(
+    let found = pods.list(&wanted).await.map_err(plainly).context(
         "cannot list Pipe's agents; if you may only list pods in their namespace, \
          name it with --agent-namespace",
     )?;
@@ -53,11 +52,18 @@ pub async fn find(
 /// What to do about a node that has no agent. `flags` send kubectl to its cluster.
 pub fn missing(node: &str, flags: &[String]) -> String {
     let version = env!("CARGO_PKG_VERSION");
-    let for_helm = |flag: &String| match flag.strip_prefix("--context") {
-        Some(value) => format!("--kube-context{value}"),
-        None => flag.clone(),
+    let for_helm = |flag: &String| {
+        let (name, value) = flag.split_once('=')?;
+        let name = match name {
+            "--kubeconfig" => name,
+            "--context" => "--kube-context",
+            "--as" => "--kube-as-user",
+            "--as-group" => "--kube-as-group",
+            _ => return None,
+        };
+        Some(format!("{name}={value}"))
     };
-    let helm = shell_words::join(once("helm".into()).chain(flags.iter().map(for_helm)));
+    let helm = shell_words::join(once("helm".into()).chain(flags.iter().filter_map(for_helm)));
     let kubectl = shell_words::join(once("kubectl").chain(flags.iter().map(String::as_str)));
     format!(
         "node {node} has no Pipe agent. Install one (docs/kubernetes.md says how to push the image):\n  \
@@ -84,13 +90,11 @@ impl Agent {
 
         let pods = Api::<Pod>::namespaced(client, &namespace);
         let mut forwarder = match pods.portforward(&name, &[port]).await {
-            Err(kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(
-                StatusCode::FORBIDDEN,
-            ))) => {
+            Err(error) if has_code(&error, 403) => {
                 bail!("you need `get` and `create` on pods/portforward in namespace {namespace}")
             }
             other => other
-                .map_err(plain)
+                .map_err(plainly)
                 .with_context(|| format!("cannot port-forward to {namespace}/{name}"))?,
         };
         let socket = forwarder.take_stream(port).context("no port-forward")?;

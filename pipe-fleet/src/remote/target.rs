@@ -15,6 +15,8 @@ use kube::{Api, Client, Resource, ResourceExt};
 use pipe_core::model::focus::{Focus, Subject};
 use serde::de::DeserializeOwned;
 
+use crate::cluster::error::plainly;
+
 /// Each node takes a port-forward through the API server.
 const MAX_NODES: usize = 100;
 
@@ -55,7 +57,7 @@ pub struct Located {
 }
 
 impl Target {
-    /// Looks in the client's default namespace.
+    /// Looks in the client's default namespace, or in all if that is empty.
     pub async fn locate(&self, client: &Client) -> anyhow::Result<Located> {
         let namespace = client.default_namespace();
         let (kind, name) = match self {
@@ -81,6 +83,10 @@ impl Target {
             Self::Selector(selector) => ("selector", selector),
         };
         let title = match self {
+            Self::Selector(_) if namespace.is_empty() => format!("selector {name}"),
+            _ if namespace.is_empty() => {
+                bail!("a {kind} cannot be found by name with -A; give -n, or use -l")
+            }
             Self::Selector(_) => format!("selector {name} in {namespace}"),
             _ => format!("{kind} {namespace}/{name}"),
         };
@@ -104,7 +110,7 @@ impl Target {
         }
 
         let pod = |pod: &Pod| Subject::Pod {
-            namespace: namespace.into(),
+            namespace: pod.namespace().unwrap_or_default(),
             name: pod.name_any(),
         };
         let mut any_of: Vec<_> = pods.iter().map(pod).collect();
@@ -120,10 +126,13 @@ impl Target {
     }
 
     async fn pods(&self, client: &Client) -> anyhow::Result<Vec<Pod>> {
-        let pods = Api::<Pod>::default_namespaced(client.clone());
+        let pods: Api<Pod> = match client.default_namespace() {
+            "" => Api::all(client.clone()),
+            _ => Api::default_namespaced(client.clone()),
+        };
         let labels = match self {
             Self::Node(_) => return Ok(Vec::new()),
-            Self::Pod(name) => return Ok(vec![pods.get(name).await.map_err(plain)?]),
+            Self::Pod(name) => return Ok(vec![pods.get(name).await.map_err(plainly)?]),
             Self::Selector(selector) => selector.clone(),
             Self::Deployment(name) => {
                 selector_of(client, name, |d: Deployment| Some(d.spec?.selector)).await?
@@ -136,7 +145,7 @@ impl Target {
             }
         };
         let found = pods.list(&ListParams::default().labels(&labels)).await;
-        Ok(found.map_err(plain)?.items)
+        Ok(found.map_err(plainly)?.items)
     }
 }
 
@@ -157,16 +166,8 @@ where
         + DeserializeOwned,
 {
     let workload = Api::<K>::default_namespaced(client.clone()).get(name).await;
-    let selector = selector(workload.map_err(plain)?).context("it has no selector")?;
+    let selector = selector(workload.map_err(plainly)?).context("it has no selector")?;
     Ok(Selector::try_from(selector)?.to_string())
-}
-
-/// The API server's own sentence, without the library's dump of the whole status.
-pub fn plain(error: kube::Error) -> anyhow::Error {
-    match error {
-        kube::Error::Api(status) => anyhow::Error::msg(status.message),
-        other => other.into(),
-    }
 }
 
 #[cfg(test)]

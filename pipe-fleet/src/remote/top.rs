@@ -30,7 +30,7 @@ pub struct Args {
 
 pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
     let filter = Filter {
-        namespace: connection.namespace.clone(),
+        namespace: connection.namespace().map(str::to_owned),
         ..Filter::default()
     };
     let mut top = Top::new(filter, args.budget.into())?;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::fit::{Fit, NoFit};
 use super::history::History;
+use crate::cluster::admission::Refusal;
 use crate::cluster::model::{Allowance, Container, WorkloadId};
 
 #[derive(Debug)]
@@ -16,6 +17,8 @@ pub struct Advice {
     pub fit: Option<Fit>,
     /// The limit is the least that keeps the bursts, whether or not there is one now.
     pub advised: Allowance,
+    /// What the advice frees over all replicas; negative if more is needed.
+    pub cores_freed: Option<f64>,
     /// What a patch sets now: a bounded step towards the advice.
     pub step: Option<Allowance>,
     pub notes: Vec<Note>,
@@ -26,6 +29,8 @@ pub enum Note {
     ShortHistory {
         needed: Duration,
     },
+    /// Prometheus has no usable figure of this.
+    Unknown(&'static str),
     NoFit(NoFit),
     Extrapolated {
         times: f64,
@@ -36,18 +41,55 @@ pub enum Note {
     NoBursts,
     DemandHidden,
     Guaranteed,
+    ThrottledBriefly,
+    NoStartSeen,
+    /// The request stays above the regular use, because of this highest use.
+    RarePeak {
+        cores: f64,
+    },
+    NoNodeHolds {
+        wanted: i64,
+    },
+    HeldByInit,
     Autoscaled(String),
     BestEffort,
     /// Its controller is of another kind, or belongs to an operator.
     ForeignController,
     /// An admission webhook, a LimitRange, a resize or a rollout made the pod differ.
     NotFromTemplate,
+    PodLevelResources,
+    Resizing,
+    JustChanged,
+    BusiestUnknown,
+    /// The user may not read something that a safe patch depends on.
+    Unread(String),
+    /// The patch goes less far than it otherwise would.
+    Shortened(Obstacle),
+    Blocked(Obstacle),
+}
+
+/// Why new pods could not run.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Obstacle {
+    Refused(Refusal),
+    NoRoom,
+    RoomUnknown(String),
+    QosClass,
 }
 
 impl Advice {
-    /// Over all replicas; negative if more is needed.
-    pub fn cores_freed(&self) -> Option<f64> {
-        let freed = self.container.cpu.request.unwrap_or(0) - self.advised.request?;
-        Some((freed * self.replicas as i64) as f64 / 1000.0)
+    pub fn new(workload: WorkloadId, container: Container, replicas: usize) -> Self {
+        Self {
+            workload,
+            container,
+            replicas,
+            history: None,
+            peak_rps: None,
+            fit: None,
+            advised: Allowance::default(),
+            cores_freed: None,
+            step: None,
+            notes: Vec::new(),
+        }
     }
 }

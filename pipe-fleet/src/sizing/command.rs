@@ -2,20 +2,19 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
-use kube::api::ListParams;
 use pipe_view::cli::view::to_stdout;
 
 use super::advice::Advice;
 use super::advisor::{Inputs, advise};
 use super::history::Peaks;
 use super::query::Scope;
-use super::{peaks, print};
+use super::{patch, peaks, print, survey};
 use crate::cluster::connection::Connection;
-use crate::cluster::reader::Reader;
 use crate::flags::{PrometheusArgs, parse_percent, parse_window, print_json};
+use crate::patience::waiting_for;
 use crate::width::query::ensure_one_cluster;
 
 const SELECTOR: &str = "$selector";
@@ -61,6 +60,8 @@ enum Format {
     Csv,
     /// One `kubectl patch` command for each workload
     Patch,
+    /// The same patches, for Kustomize
+    Yaml,
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<()> {
@@ -70,7 +71,8 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         }
         None => Peaks::new(),
     };
-    let (prometheus, namespace) = (args.prometheus.connect()?, connection.namespace.as_deref());
+    let prometheus = args.prometheus.connect(connection.request_timeout)?;
+    let namespace = connection.namespace();
     let rps_query = args.rps_query.replace(SELECTOR, prometheus.selector());
     ensure!(
         peaks.is_empty() || rps_query.contains(prometheus.selector()),
@@ -81,19 +83,19 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         namespace,
         window: args.window,
     };
-    let measured_nodes = ensure_one_cluster(&prometheus, Duration::from_mins(5)).await?;
-    let mut histories = scope.histories().await?;
-    if !peaks.is_empty() {
-        scope.add_load(&mut histories, &rps_query, &peaks).await?;
-    }
+    let (measured_nodes, histories) = waiting_for("Prometheus", async {
+        let nodes = ensure_one_cluster(&prometheus, Duration::from_mins(5)).await?;
+        let mut histories = scope.histories().await?;
+        if !peaks.is_empty() {
+            scope.add_load(&mut histories, &rps_query, &peaks).await?;
+        }
+        anyhow::Ok((nodes, histories))
+    })
+    .await?;
 
-    let client = &connection.client().await?;
-    let reader = Reader { client, namespace };
-    let (pods, controllers, autoscalers) = futures::try_join!(
-        reader.pods(ListParams::default()),
-        reader.controllers(&["deployment", "statefulset", "daemonset"]),
-        reader.autoscalers(),
-    )?;
+    let client = connection.client().await?;
+    let survey = waiting_for("the API server", survey::read(&client, namespace)).await?;
+    let (pods, controllers) = (&survey.cluster.pods, &survey.cluster.controllers);
     let nodes: HashSet<_> = pods.iter().filter_map(|pod| pod.node.clone()).collect();
     if !nodes.is_empty() && !measured_nodes.is_empty() && nodes.is_disjoint(&measured_nodes) {
         tracing::warn!(
@@ -102,13 +104,16 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         );
     }
     let advice = advise(&Inputs {
-        pods: &pods,
-        controllers: &controllers,
-        autoscalers: &autoscalers,
+        cluster: &survey.cluster,
+        namespace,
+        revisions: &survey.revisions,
+        autoscalers: &survey.autoscalers,
+        unread: &survey.unread,
         histories: &histories,
         peaks: &peaks,
         window: args.window,
         headroom: args.headroom / 100.0,
+        now: SystemTime::now(),
     });
     ensure!(
         !advice.is_empty(),
@@ -119,7 +124,10 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         Format::Table => to_stdout(|out| print::table(&advice, out)),
         Format::Json => print_json(args.window, print::Document::new(&advice)),
         Format::Csv => to_stdout(|out| print::csv(&advice, out)),
-        Format::Patch => to_stdout(|out| print::patches(&advice, &connection.flags(), out)),
+        Format::Patch => {
+            to_stdout(|out| patch::script(&advice, controllers, &connection.flags(), out))
+        }
+        Format::Yaml => to_stdout(|out| patch::yaml(&advice, controllers, out)),
     }
 }
 

@@ -40,7 +40,7 @@ pub fn fit(load: &[(f64, f64)]) -> Result<Fit, NoFit> {
         true => covariance.powi(2) / (rate_variance * cores_variance),
         false => 0.0,
     };
-    if r_squared < MIN_R_SQUARED {
+    if r_squared.is_nan() || r_squared < MIN_R_SQUARED {
         return Err(NoFit::Poor { r_squared });
     }
     let slope = covariance / rate_variance;

@@ -1,16 +1,13 @@
-//! Advice on requests and limits: as a table, JSON, CSV or patches. docs/advise.md has the fields.
+//! Advice on requests and limits: as a table, JSON or CSV. docs/advise.md has the fields.
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::time::Duration;
 
 use pipe_view::text::{columns, cores, percent, printable};
 use serde::Serialize;
-use serde_json::{Value, json};
 
 use super::advice::{Advice, Note};
-use super::fit::{MIN_POINTS, MIN_R_SQUARED, NoFit};
-use crate::cluster::model::Role;
+use super::history::History;
+use super::words::{length, sentence};
 
 /// One line of the CSV, and one element of the JSON's `containers`.
 #[derive(Serialize)]
@@ -37,6 +34,8 @@ pub struct Record {
     idle_cores: Option<f64>,
     r_squared: Option<f64>,
     notes: String,
+    busiest_p99_cores: Option<f64>,
+    highest_cores: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -58,7 +57,7 @@ impl Document {
 }
 
 pub fn table(advice: &[Advice], out: &mut dyn Write) -> io::Result<()> {
-    let header = "WORKLOAD,CONTAINER,PODS,REQUEST,LIMIT,USED,BURSTS,THROTTLED,HISTORY,FREED";
+    let header = "WORKLOAD,CONTAINER,PODS,REQUEST,LIMIT,USED,PEAK,BURSTS,THROTTLED,HISTORY,FREED";
     let header = header.split(',').map(String::from).collect();
     let rows = [header].into_iter().chain(advice.iter().map(row));
     writeln!(out, "{}\n", columns(rows, 2))?;
@@ -98,42 +97,6 @@ pub fn csv(advice: &[Advice], out: &mut dyn Write) -> io::Result<()> {
     out.write_all(&writer.into_inner().map_err(|error| error.into_error())?)
 }
 
-/// A shell script with one `kubectl patch` for each workload. `flags` say which cluster.
-pub fn patches(advice: &[Advice], flags: &[String], out: &mut dyn Write) -> io::Result<()> {
-    let mut specs: BTreeMap<_, BTreeMap<_, Vec<Value>>> = BTreeMap::new();
-    for each in advice {
-        let name = &each.container.name;
-        for note in &each.notes {
-            let comment = format!("{} {name}: {}", each.workload, sentence(note));
-            writeln!(out, "# {}", printable(&comment))?;
-        }
-        let Some(step) = each.step else {
-            continue;
-        };
-        let mut resources = json!({});
-        for (field, amount) in [("requests", step.request), ("limits", step.limit)] {
-            if let Some(millicores) = amount {
-                resources[field] = json!({"cpu": format!("{millicores}m")});
-            }
-        }
-        let list = match each.container.role {
-            Role::Main => "containers",
-            Role::Sidecar | Role::Init => "initContainers",
-        };
-        let containers = specs.entry(&each.workload).or_default().entry(list);
-        (containers.or_default()).push(json!({"name": name, "resources": resources}));
-    }
-    for (workload, spec) in specs {
-        let patch = json!({"spec": {"template": {"spec": spec}}}).to_string();
-        let target = format!("{}/{}", workload.kind, workload.name);
-        let words = ["kubectl", "patch", &target, "-n", &workload.namespace].into_iter();
-        let words = words.chain(flags.iter().map(String::as_str));
-        let line = shell_words::join(words.chain(["--patch", &patch]));
-        writeln!(out, "{line}")?;
-    }
-    Ok(())
-}
-
 fn total_freed(advice: &[Advice]) -> f64 {
     // An autoscaler would answer a lower request with more replicas.
     let is_autoscaled = |it: &Advice| {
@@ -141,7 +104,7 @@ fn total_freed(advice: &[Advice]) -> f64 {
             .iter()
             .any(|note| matches!(note, Note::Autoscaled(_)))
     };
-    let freed = (advice.iter().filter(|it| !is_autoscaled(it))).filter_map(Advice::cores_freed);
+    let freed = (advice.iter().filter(|it| !is_autoscaled(it))).filter_map(|it| it.cores_freed);
     (freed.fold(0.0, |sum, cores| sum + cores) * 1000.0).round() / 1000.0
 }
 
@@ -164,16 +127,18 @@ fn record(advice: &Advice, text: fn(&str) -> String) -> Record {
         advised_limit_cores: in_cores(advice.advised.limit),
         patch_request_cores: in_cores(step.request),
         patch_limit_cores: in_cores(step.limit),
-        cores_freed: advice.cores_freed(),
+        cores_freed: advice.cores_freed,
         history_seconds: history.map_or(0, |history| history.length.as_secs()),
-        usage_p95_cores: history.map(|history| history.usage_cores),
+        usage_p95_cores: history.and_then(|history| history.usage_cores),
         burst_p999_cores: history.and_then(|history| history.burst_cores),
-        throttled_ratio: history.map(|history| history.throttled),
+        throttled_ratio: history.and_then(throttled),
         demand_hidden: advice.notes.contains(&Note::DemandHidden),
         peak_rps: advice.peak_rps,
         cpu_seconds_per_request: advice.fit.map(|fit| fit.cpu_seconds_per_request),
         idle_cores: advice.fit.map(|fit| fit.idle_cores),
         r_squared: advice.fit.map(|fit| fit.r_squared),
+        busiest_p99_cores: history.and_then(History::regular_cores),
+        highest_cores: history.and_then(History::highest_cores),
         notes: text(&notes.join("; ")),
     }
 }
@@ -214,81 +179,35 @@ fn row(advice: &Advice) -> Vec<String> {
             now(cpu.limit),
             unknown(limit.map(|limit| format!("≥{limit}")))
         ),
-        unknown(history.map(|history| cores(history.usage_cores))),
+        unknown(history.and_then(History::regular_cores).map(cores)),
+        unknown(history.and_then(History::highest_cores).map(cores)),
         unknown(history.and_then(|history| history.burst_cores).map(cores)),
-        unknown(history.map(|history| percent(history.throttled))),
+        unknown(history.and_then(throttled).map(percent)),
         history.map_or("none".to_owned(), |history| length(history.length)),
-        unknown(advice.cores_freed().map(signed)),
+        unknown(advice.cores_freed.map(signed)),
     ]
 }
 
-fn length(length: Duration) -> String {
-    match length.as_secs_f64() / 3600.0 {
-        hours @ 48.0.. => format!("{:.1}d", hours / 24.0),
-        hours @ 1.0.. => format!("{hours:.0}h"),
-        hours => format!("{:.0}m", hours * 60.0),
-    }
-}
-
-fn sentence(note: &Note) -> String {
-    match note {
-        Note::ShortHistory { needed } => {
-            format!(
-                "no advice: too little history, {} is needed",
-                length(*needed)
-            )
-        }
-        Note::NoFit(NoFit::FewPoints(points)) => format!(
-            "no advice: too little history of the request rate, {points} points where \
-             {MIN_POINTS} are needed (check --rps-query)"
-        ),
-        Note::NoFit(NoFit::Poor { r_squared }) => format!(
-            "no advice: poor fit of CPU against the request rate, R-squared {r_squared:.2} where \
-             {MIN_R_SQUARED} is needed"
-        ),
-        Note::Extrapolated { times } => {
-            format!("the peak is {times:.1} times the highest rate seen, so test it under load")
-        }
-        Note::BelowWhatWasSeen { times } => {
-            format!(
-                "the peak is only {times:.2} of the highest rate seen, so check it before you patch"
-            )
-        }
-        Note::Autoscaled(name) => {
-            format!("no patch: {name} steers it by CPU, and would act on a new request")
-        }
-        Note::NoBursts => "no limit advised: its bursts were not recorded".into(),
-        Note::DemandHidden => "its limit hid the demand, so raise it and ask again".into(),
-        Note::Guaranteed => "it is Guaranteed, so its request must equal its limit".into(),
-        Note::BestEffort => "no patch: a request would end its BestEffort class".into(),
-        Note::ForeignController => "no patch: change it in the resource that owns it".into(),
-        Note::NotFromTemplate => {
-            "no patch: its CPU settings do not come from its container's template alone".into()
-        }
-    }
+fn throttled(history: &History) -> Option<f64> {
+    history.throttled.regular
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cluster::model::{Allowance, Container, WorkloadId};
+    use crate::cluster::model::{Container, WorkloadId};
+    use crate::sizing::patch;
 
     #[test]
     fn a_hostile_name_stays_text_in_every_format() {
+        let workload = WorkloadId {
+            namespace: "shop".into(),
+            kind: "@sum".into(),
+            name: "=1+1\nreboot\u{1b}[2J".into(),
+        };
         let advice = [Advice {
-            workload: WorkloadId {
-                namespace: "shop".into(),
-                kind: "@sum".into(),
-                name: "=1+1\nreboot\u{1b}[2J".into(),
-            },
-            container: Container::default(),
-            replicas: 1,
-            history: None,
-            peak_rps: None,
-            fit: None,
-            advised: Allowance::default(),
-            step: None,
             notes: vec![Note::ForeignController],
+            ..Advice::new(workload, Container::default(), 1)
         }];
         let printed = |write: &dyn Fn(&mut dyn Write) -> io::Result<()>| {
             let mut out = Vec::new();
@@ -297,7 +216,7 @@ mod tests {
         };
         assert!(printed(&|out| csv(&advice, out)).contains("\nshop,'@sum,'=1+1\\nreboot"));
         assert!(!printed(&|out| table(&advice, out)).contains('\u{1b}'));
-        let script = printed(&|out| patches(&advice, &[], out));
+        let script = printed(&|out| patch::script(&advice, &[].into(), &[], out));
         assert!(script.starts_with("# ") && script.lines().count() == 1);
     }
 }

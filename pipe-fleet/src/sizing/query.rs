@@ -8,6 +8,7 @@ use crate::cluster::model::WorkloadId;
 use crate::prometheus::{Error, Prometheus, SeriesLabels, ensure_alike, names_a_cluster, span};
 
 const USAGE: &str = "workload:pipe_cpu_usage_cores:avg_rate5m";
+const BUSIEST: &str = "workload:pipe_cpu_usage_cores:max_rate5m";
 const REPLICAS: &str = "workload:pipe_replicas:count5m";
 const BURST: &str = "workload:pipe_cpu_burst_cores:p999_5m";
 const THROTTLED: &str = "workload:pipe_throttled_wall_seconds:avg_rate5m";
@@ -16,6 +17,12 @@ const BY_CONTAINER: &str = "by (namespace, workload_type, workload, container)";
 
 /// The window is sampled at this many points, to measure a history's length and to fit a line.
 const POINTS: u32 = 240;
+
+const RECENT: Duration = Duration::from_mins(30);
+/// No machine has this many cores, so such a figure is a fault in the data.
+const IMPOSSIBLE: f64 = 1e5;
+
+type Key = (WorkloadId, String);
 
 /// Which part of the recorded history to read.
 pub struct Scope<'a> {
@@ -26,44 +33,73 @@ pub struct Scope<'a> {
 
 impl Scope<'_> {
     pub async fn histories(&self) -> Result<Histories, Error> {
-        let prometheus = self.prometheus;
-        let (window, step) = (span(self.window), self.step());
         let usage = self.series(USAGE);
-        let points = format!("count_over_time({usage}[{window}:{}])", span(step));
-        let points = prometheus.instant(&points).await?;
-        ensure_alike(points.iter().map(|(labels, _)| labels), names_a_cluster)?;
-        if points.is_empty() {
+        let present = format!("count_over_time({usage}[{}])", span(self.window));
+        let present = self.prometheus.instant(&present).await?;
+        ensure_alike(present.iter().map(|(labels, _)| labels), names_a_cluster)?;
+        if present.is_empty() {
             return Err(Error::NoData {
                 series: usage,
                 remedy: "check that it loads the recording rules of Pipe's chart, that they have \
                          had some minutes to run, and that they keep the selector's labels",
             });
         }
-
         let mut histories = Histories::new();
-        for (labels, points) in points {
-            let history = histories.entry(key(labels)).or_default();
-            history.length = history.length.max(step.mul_f64(points)).min(self.window);
+        for (key, length) in self.lengths(USAGE).await? {
+            histories.entry(key).or_default().length = length;
         }
-        type Store = fn(&mut History, f64);
-        let figures: [(_, _, Store); 3] = [
-            (USAGE, 0.95, |history, value| history.usage_cores = value),
-            (BURST, 0.99, |history, value| {
-                history.burst_cores = Some(value)
-            }),
-            (THROTTLED, 0.99, |history, value| history.throttled = value),
+        for (key, length) in self.lengths(BUSIEST).await? {
+            histories.entry(key).or_default().busiest_length = length;
+        }
+
+        type Field = fn(&mut History) -> &mut Option<f64>;
+        let (all, recent) = (span(self.window), span(self.window.min(RECENT)));
+        let figures: [(_, _, _, Field); 12] = [
+            (USAGE, Some(0.95), &all, |it| &mut it.usage_cores),
+            (USAGE, Some(0.99), &all, |it| &mut it.average.regular),
+            (USAGE, None, &all, |it| &mut it.average.highest),
+            (USAGE, Some(0.5), &recent, |it| &mut it.average.recent),
+            (BUSIEST, Some(0.99), &all, |it| &mut it.busiest.regular),
+            (BUSIEST, None, &all, |it| &mut it.busiest.highest),
+            (BUSIEST, Some(0.5), &recent, |it| &mut it.busiest.recent),
+            (BURST, Some(0.99), &all, |it| &mut it.burst_cores),
+            (BURST, None, &all, |it| &mut it.highest_burst_cores),
+            (THROTTLED, Some(0.97), &all, |it| &mut it.throttled.often),
+            (THROTTLED, Some(0.99), &all, |it| &mut it.throttled.regular),
+            (THROTTLED, None, &all, |it| &mut it.throttled.highest),
         ];
-        for (rule, quantile, store) in figures {
-            let series = self.series(rule);
-            let query =
-                format!("max {BY_CONTAINER} (quantile_over_time({quantile}, {series}[{window}]))");
-            for (labels, value) in prometheus.instant(&query).await? {
-                if let Some(history) = histories.get_mut(&key(labels)) {
-                    store(history, value);
-                }
+        for (rule, quantile, span, field) in figures {
+            let samples = format!("{}[{span}]", self.series(rule));
+            let query = match quantile {
+                Some(quantile) => format!("quantile_over_time({quantile}, {samples})"),
+                None => format!("max_over_time({samples})"),
+            };
+            for (key, value) in self.by_container(&query).await? {
+                *field(histories.entry(key).or_default()) = (value < IMPOSSIBLE).then_some(value);
             }
         }
         Ok(histories)
+    }
+
+    /// For how long the rule has usable values. A CronJob is idle between its runs, so for one of
+    /// those it is the time from the first value to the last.
+    async fn lengths(&self, rule: &str) -> Result<HashMap<Key, Duration>, Error> {
+        let (series, step) = (self.series(rule), span(self.step()));
+        let steps = format!("[{}:{step}]", span(self.window));
+        let seconds = self.step().as_secs();
+        let covered = format!("count_over_time(({series} >= 0){steps}) * {seconds}");
+        let jobs = self.narrowed(rule, r#"workload_type="cronjob""#);
+        let times = format!("((max_over_time({jobs}[{step}]) >= 0) * 0 + time()){steps}");
+        let query = format!("(max_over_time({times}) - min_over_time({times})) or {covered}");
+        let length = |seconds: f64| Duration::from_secs_f64(seconds.min(self.window.as_secs_f64()));
+        let lengths = self.by_container(&query).await?;
+        Ok(lengths.map(|(key, it)| (key, length(it))).collect())
+    }
+
+    async fn by_container(&self, query: &str) -> Result<impl Iterator<Item = (Key, f64)>, Error> {
+        let query = format!("max {BY_CONTAINER} ({query})");
+        let series = self.prometheus.instant(&query).await?.into_iter();
+        Ok(series.map(|(labels, value)| (key(labels), value)))
     }
 
     /// Pairs CPU with the request rate, for the workloads that have a peak.
@@ -113,7 +149,10 @@ impl Scope<'_> {
                 (rates, replicas.remove(&key), histories.get_mut(&key))
             {
                 let replicas: HashMap<_, _> = replicas.into_iter().collect();
-                let pair = |(at, cores)| Some((rates.get(&at)? / replicas.get(&at)?, cores));
+                let pair = |(at, cores)| {
+                    let replicas = replicas.get(&at).filter(|&&count| count >= 1.0)?;
+                    Some((rates.get(&at)? / replicas, cores))
+                };
                 history.load = cores.into_iter().filter_map(pair).collect();
             }
         }
@@ -121,8 +160,13 @@ impl Scope<'_> {
     }
 
     fn series(&self, rule: &str) -> String {
-        let namespace = self.namespace.map(|name| format!("namespace={name:?}"));
-        self.prometheus.series(rule, &namespace.unwrap_or_default())
+        self.narrowed(rule, "")
+    }
+
+    fn narrowed(&self, rule: &str, matcher: &str) -> String {
+        let namespace = self.namespace.map(|name| format!("namespace={name:?},"));
+        let matchers = namespace.unwrap_or_default() + matcher;
+        self.prometheus.series(rule, matchers.trim_end_matches(','))
     }
 
     fn step(&self) -> Duration {
@@ -130,7 +174,7 @@ impl Scope<'_> {
     }
 }
 
-fn key(mut labels: SeriesLabels) -> (WorkloadId, String) {
+fn key(mut labels: SeriesLabels) -> Key {
     let workload = WorkloadId {
         namespace: labels.take("namespace"),
         kind: labels.take("workload_type"),

@@ -2,56 +2,33 @@
 
 use pipe_core::model::identity::Qos;
 
-use super::advice::{Advice, Note};
-use crate::cluster::model::{Allowance, Autoscaler, Container, Controller, Pod, qos};
+use super::advice::Advice;
+use super::need::keep_ownership;
+use super::workload::Workload;
+use crate::cluster::model::{Allowance, Pod};
 
 /// A patch at most halves or doubles a figure.
 const FACTOR: i64 = 2;
 /// The most that a container without a request is given.
 const FIRST_REQUEST: i64 = 500;
 
-/// Gives each container of one workload its step, or the reason why it has none.
-pub fn add(
-    advice: &mut [Advice],
-    pod: &Pod,
-    controller: Option<&Controller>,
-    autoscaler: Option<&Autoscaler>,
-) {
-    let class = qos(&pod.containers);
-    for advice in advice {
-        let container = &advice.container;
-        let is_same =
-            |other: &Container| other.name == container.name && other.cpu == container.cpu;
-        let obstacle = match (autoscaler, controller.filter(|each| !each.owned)) {
-            (Some(autoscaler), _) => Note::Autoscaled(autoscaler.name.clone()),
-            _ if advice.advised.request.is_none() => continue,
-            (_, None) => Note::ForeignController,
-            (_, Some(controller))
-                if pod.has_pod_level_resources || !controller.containers.iter().any(is_same) =>
-            {
-                Note::NotFromTemplate
-            }
-            _ if class == Qos::BestEffort => Note::BestEffort,
-            _ => {
-                advice.step = step(container.cpu, advice.advised, class);
-                continue;
-            }
-        };
-        advice.notes.push(obstacle);
-    }
-}
-
-fn step(now: Allowance, advised: Allowance, class: Qos) -> Option<Allowance> {
+pub fn towards_advice(advice: &Advice, workload: &Workload) -> Option<Allowance> {
+    let (now, advised, pod) = (advice.container.cpu, advice.advised, workload.pod);
+    // With no Job on record, nothing would show that a step has been taken.
+    let is_bounded = !(workload.is_job() && workload.revisions.is_empty());
+    let towards = |now: i64, advised: i64| match is_worth_a_rollout(now, advised) {
+        true if is_bounded => advised.clamp((now + 1) / FACTOR, now.saturating_mul(FACTOR)),
+        true => advised,
+        false => now,
+    };
     let mut request = match now.request {
         Some(now) => towards(now, advised.request?),
-        None => advised.request?.min(FIRST_REQUEST),
+        None if is_bounded => advised.request?.min(FIRST_REQUEST),
+        None => advised.request?,
     };
     let limit = now.limit.map(|limit| {
-        if class == Qos::Guaranteed {
-            // The static CPU manager gives whole cores to those that ask for whole cores.
-            if limit % 1000 == 0 {
-                request = (request + 999) / 1000 * 1000;
-            }
+        if pod.qos() == Qos::Guaranteed {
+            request = keep_ownership(pod, advice, request);
             return request;
         }
         // The advice is a lower bound, and a limit above it costs nothing.
@@ -63,13 +40,27 @@ fn step(now: Allowance, advised: Allowance, class: Qos) -> Option<Allowance> {
         limit
     });
     let request = Some(request);
-    Some(Allowance { request, limit }).filter(|step| *step != now)
+    Some(Allowance { request, limit }).filter(|step| is_a_change(now, *step))
 }
 
-/// A change of under a tenth is not worth a rollout.
-fn towards(now: i64, advised: i64) -> i64 {
-    if (advised - now).abs() < now / 10 {
-        return now;
+/// Whether either figure changes by enough.
+pub fn is_a_change(now: Allowance, step: Allowance) -> bool {
+    let changes = |now: Option<i64>, step: Option<i64>| {
+        step.is_some_and(|step| is_worth_a_rollout(now.unwrap_or(0), step))
+    };
+    changes(now.request, step.request) || changes(now.limit, step.limit)
+}
+
+/// A change of under a tenth is not.
+fn is_worth_a_rollout(now: i64, new: i64) -> bool {
+    (new - now).abs() >= (now / 10).max(1)
+}
+
+/// As `keep_ownership`, but it rounds down.
+pub fn keep_ownership_below(pod: &Pod, advice: &Advice, millicores: i64) -> i64 {
+    match keep_ownership(pod, advice, millicores) - millicores {
+        0 => millicores,
+        _ if millicores % 1000 == 0 => millicores - 1,
+        _ => millicores - millicores % 1000,
     }
-    advised.clamp((now + 1) / FACTOR, now.saturating_mul(FACTOR))
 }

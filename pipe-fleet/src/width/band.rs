@@ -58,7 +58,9 @@ pub struct Fleet {
 pub struct FleetNode {
     pub name: String,
     pub utilization: f64,
+    /// The shared ones. The other figures are of these alone too.
     pub cores: f64,
+    pub exclusive_cores: f64,
     pub used_cores: f64,
     pub requested_cores: Option<f64>,
 }
@@ -67,9 +69,10 @@ pub fn fleet(usage: PoolUsage, requests: &HashMap<String, f64>, target: f64) -> 
     let mut nodes: Vec<_> = (usage.nodes.into_iter())
         .map(|(name, node)| FleetNode {
             utilization: node.utilization,
-            cores: node.cores,
-            used_cores: node.cores * node.utilization / 100.0,
-            requested_cores: requests.get(&name).copied(),
+            cores: node.shared_cores(),
+            exclusive_cores: node.exclusive_cores,
+            used_cores: node.shared_cores() * node.utilization / 100.0,
+            requested_cores: (requests.get(&name)).map(|all| all - node.exclusive_cores),
             name,
         })
         .collect();
@@ -119,6 +122,7 @@ mod tests {
             let usage = NodeUsage {
                 utilization,
                 cores,
+                exclusive_cores: 0.0,
                 cores_seen: cores,
             };
             (format!("n{at}"), usage)
@@ -126,6 +130,7 @@ mod tests {
         PoolUsage {
             nodes: nodes.iter().enumerate().map(node).collect(),
             silent: ["quiet".to_owned()].into(),
+            has_exclusive_cpus: false,
         }
     }
 

@@ -8,6 +8,7 @@ use super::{band, print, query};
 use crate::cluster::connection::Connection;
 use crate::cluster::reader::Reader;
 use crate::flags::{Format, PoolArgs, PrometheusArgs, print_json};
+use crate::patience::waiting_for;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -24,11 +25,19 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<()> {
-    let prometheus = args.prometheus.connect()?;
-    let mut nodes = query::nodes(&prometheus, args.pool.window).await?;
+    let (prometheus, pool) = (
+        args.prometheus.connect(connection.request_timeout)?,
+        &args.pool,
+    );
+    let (mut nodes, requests) = waiting_for("Prometheus", async {
+        let nodes = query::nodes(&prometheus, pool.window, pool.exclusive_cpus).await?;
+        anyhow::Ok((nodes, query::requests(&prometheus).await?))
+    })
+    .await?;
     if let Some(selector) = &args.pool.node_selector {
         let (client, which) = (connection.client().await?, ListParams::default());
-        let pool = Reader::all(&client).nodes(which.labels(selector)).await?;
+        let pool = Reader::all(&client).nodes(which.labels(selector));
+        let pool = waiting_for("the API server", pool).await?;
         ensure!(
             !pool.is_empty(),
             "no node matches --node-selector {selector}"
@@ -36,7 +45,6 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         nodes.restrict_to(pool.into_iter().map(|node| node.name).collect());
         ensure!(!nodes.nodes.is_empty(), NO_DATA);
     }
-    let requests = query::requests(&prometheus).await?;
     let fleet = band::fleet(nodes, &requests, args.pool.target_utilization);
     match args.output {
         Format::Table => to_stdout(|out| print::write(&fleet, out)),

@@ -32,6 +32,14 @@ pub fn write(fleet: &Fleet, out: &mut dyn Write) -> io::Result<()> {
         out,
         "Cores: {all} in all, {requested} requested, {used} used."
     )?;
+    let exclusive: f64 = fleet.nodes.iter().map(|node| node.exclusive_cores).sum();
+    if exclusive > 0.0 {
+        let exclusive = cores(exclusive);
+        writeln!(
+            out,
+            "Containers own {exclusive} more, which no figure here counts."
+        )?;
+    }
     let (target, freed) = (fleet.target_utilization, fleet.nodes_freed);
     write!(
         out,

@@ -8,6 +8,8 @@ pub struct PoolUsage {
     pub nodes: BTreeMap<String, NodeUsage>,
     /// Nodes that are known to exist, or did within the window, and give no data now.
     pub silent: BTreeSet<String>,
+    /// Whether any node gives whole CPUs to the containers that qualify.
+    pub has_exclusive_cpus: bool,
 }
 
 impl PoolUsage {
@@ -20,11 +22,19 @@ impl PoolUsage {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct NodeUsage {
-    /// The share of CPU time that was not idle, in percent.
+    /// The share of its shared CPUs' time that was not idle, in percent.
     pub utilization: f64,
     pub cores: f64,
+    /// Those of its cores that containers own. Nothing else runs on them, so they are never crowded.
+    pub exclusive_cores: f64,
     /// Its cores, times the share of the window that its data covers.
     pub cores_seen: f64,
+}
+
+impl NodeUsage {
+    pub fn shared_cores(&self) -> f64 {
+        self.cores - self.exclusive_cores
+    }
 }
 
 /// By node, then by namespace and name. Pods that ended within the window are here too.

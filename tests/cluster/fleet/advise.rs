@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use pipe_tests::assert_within;
-use pipe_tests::cluster::{ControlPlane, PATIENCE, input, retry, stdout};
+use pipe_tests::cluster::{ControlPlane, Flavor, PATIENCE, input, retry, stdout};
 use serde_json::{Value, json};
 
 use super::history::History;
@@ -21,9 +21,8 @@ fn requests_per_second(time: u64) -> f64 {
     150.0 + 120.0 * (TAU * time as f64 / 86_400.0).sin()
 }
 
-fn history() -> History {
+pub fn add_history(history: &mut History) {
     let mut random = fastrand::Rng::with_seed(7);
-    let mut history = History::of(Duration::from_hours(48), 120);
     for name in ["api", "erratic"] {
         let series = format!(r#"http_requests_total{{namespace="shop",workload="{name}"}}"#);
         history.counter(&series, |time| 2.0 * requests_per_second(time));
@@ -57,13 +56,12 @@ fn history() -> History {
         }
         history.times.clone_from(&all_times);
     }
-    history
 }
 
 const WORKLOADS: &str =
     "api erratic bursty capped guaranteed unlimited effortless scaled sidecar young";
 
-fn create_workloads(plane: &ControlPlane) -> Result<()> {
+pub fn create_workloads(plane: &ControlPlane) -> Result<()> {
     plane.create_namespace("shop")?;
     let cpu = |request, limit| json!({"requests": {"cpu": request}, "limits": {"cpu": limit}});
     let mut objects = Vec::from_iter(WORKLOADS.split(' ').map(|name| {
@@ -91,13 +89,14 @@ fn create_workloads(plane: &ControlPlane) -> Result<()> {
     }));
     plane.apply(&objects)?;
     retry(PATIENCE, || {
-        let pods = each(&plane.get(&["pods", "-n=shop"])?["items"]).count();
+        let ours = format!("-l=app in ({})", WORKLOADS.replace(' ', ","));
+        let pods = each(&plane.get(&["pods", "-n=shop", &ours])?["items"]).count();
         ensure!(pods == 2 * WORKLOADS.split(' ').count());
         Ok(())
     })
 }
 
-fn row<'a>(report: &'a Value, workload: &str) -> &'a Value {
+pub fn row<'a>(report: &'a Value, workload: &str) -> &'a Value {
     let found = each(&report["containers"]).find(|row| row["workload"] == workload);
     found.unwrap_or_else(|| panic!("no {workload} in {report:#}"))
 }
@@ -107,7 +106,9 @@ fn from_history_to_patches() -> Result<()> {
     let plane = ControlPlane::start()?.with_controllers()?;
     create_workloads(&plane)?;
     let network = plane.network();
-    let prometheus = history().with_workload_rules(network)?.serve(network)?;
+    let mut history = History::of(Duration::from_hours(48), 120);
+    add_history(&mut history);
+    let prometheus = (history.with_workload_rules(network, Flavor::default())?).serve(network)?;
     let peaks = "\u{feff}Namespace;Workload;Peak RPS\r\nshop;api;1 000\r\nshop;erratic;80,5\r\n";
     std::fs::write(plane.dir().join("peaks.csv"), peaks)?;
     let advise = || {

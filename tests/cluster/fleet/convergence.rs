@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::{Result, ensure};
 use pipe_tests::cluster::stdout;
 use pipe_tests::{Background, wait_until};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::made_up_fleet::{CORES, MadeUpFleet, deployment, text};
 use super::{number, width};
@@ -17,14 +17,47 @@ const REPLICAS: u32 = 20;
 const BUDGET: u32 = 2;
 const BASE_CORES: f64 = 1.0;
 
+/// Gives a workload one of five common sets of rules, and a mesh's volume.
+fn add_rules(workload: &mut Value, kind: usize) {
+    const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+    const HOST: &str = "kubernetes.io/hostname";
+    let own = text(workload, "/metadata/name").to_owned();
+    let term = |app: &str, key| json!({"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}});
+    let spread = |key, skew: u32, otherwise: &str| {
+        let mut spread = term(&own, key);
+        (spread["maxSkew"], spread["whenUnsatisfiable"]) = (json!(skew), json!(otherwise));
+        json!([spread])
+    };
+    let spec = &mut workload["spec"]["template"]["spec"];
+    spec["volumes"] = json!([{"name": "istio-envoy", "emptyDir": {"medium": "Memory"}}]);
+    let pool = json!({"matchExpressions": [{"key": "pool", "operator": "In", "values": ["all"]}]});
+    spec["affinity"]["nodeAffinity"][REQUIRED] = json!({"nodeSelectorTerms": [pool]});
+    match kind % 5 {
+        0 => {
+            let apart = json!([{"weight": 100, "podAffinityTerm": term(&own, HOST)}]);
+            spec["affinity"]["podAntiAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"] =
+                apart;
+            spec["topologySpreadConstraints"] = spread("zone", 1, "ScheduleAnyway");
+        }
+        1 => spec["topologySpreadConstraints"] = spread("zone", 1, "DoNotSchedule"),
+        2 => spec["topologySpreadConstraints"] = spread(HOST, 2, "DoNotSchedule"),
+        3 => spec["affinity"]["podAffinity"][REQUIRED] = json!([term(&own, "zone")]),
+        _ => spec["affinity"]["podAntiAffinity"][REQUIRED] = json!([term("loner", HOST)]),
+    }
+}
+
 /// The hotter a group's pods, the less they request, so the scheduler favours the hottest nodes.
-fn populate(fleet: &MadeUpFleet) -> Result<()> {
+fn populate(fleet: &MadeUpFleet, has_rules: bool) -> Result<()> {
     fleet.plane.create_namespace("shop")?;
     let mut random = fastrand::Rng::with_seed(7);
     let mut all = Vec::new();
     for group in 0..GROUPS {
         let names = Vec::from_iter((0..GROUP_NODES).map(|at| format!("n{group}{at}")));
         fleet.add_nodes("all", &Vec::from_iter(names.iter().map(String::as_str)))?;
+        for (at, name) in names.iter().enumerate() {
+            let zone = json!({"metadata": {"labels": {"zone": format!("z{}", at % 2)}}});
+            (fleet.api).change("PATCH", &format!("/api/v1/nodes/{name}"), zone)?;
+        }
         let (request, typical) = (1.4 - 0.2 * group as f64, 1.0 + 0.3 * group as f64);
         let workloads = [("small", 0.6), ("medium", 1.0), ("large", 1.4)].map(|(size, factor)| {
             let uses = typical * factor * (0.95 + 0.1 * random.f64());
@@ -38,7 +71,10 @@ fn populate(fleet: &MadeUpFleet) -> Result<()> {
                 hundredths(uses),
             )
         });
-        for workload in workloads {
+        for (at, mut workload) in workloads.into_iter().enumerate() {
+            if has_rules {
+                add_rules(&mut workload, 3 * group + at);
+            }
             fleet.run(std::slice::from_ref(&workload))?;
             let name = text(&workload, "/metadata/name");
             fleet.add_budget(
@@ -52,6 +88,12 @@ fn populate(fleet: &MadeUpFleet) -> Result<()> {
             fleet.api.set_node(&name, json!({"unschedulable": true}))?;
             all.push(name);
         }
+    }
+    for name in all.iter().step_by(4) {
+        let spec = json!({"nodeName": name, "containers": [{"name": "app", "image": "x"}]});
+        let metadata = json!({"name": name, "labels": {"app": "loner", "uses": "0"}});
+        let pod = json!({"metadata": metadata, "spec": spec});
+        (fleet.api).change("POST", "/api/v1/namespaces/shop/pods", pod)?;
     }
     let uncordon = json!({"unschedulable": false, "taints": null});
     all.iter()
@@ -100,7 +142,9 @@ fn fewest_ready(watched: &str) -> u32 {
             continue;
         };
         let pods = ready.entry(app).or_default();
-        if pods.insert(uid, event != "DELETED" && phase == "Running") == Some(true) {
+        if pods.insert(uid, event != "DELETED" && phase == "Running") == Some(true)
+            && app != "loner"
+        {
             fewest = fewest.min(pods.values().map(|&is| u32::from(is)).sum());
         }
     }
@@ -109,8 +153,22 @@ fn fewest_ready(watched: &str) -> u32 {
 
 #[test]
 fn fifty_nodes_go_from_over_forty_points_to_under_fifteen() -> Result<()> {
+    converge(false).map(drop)
+}
+
+mod full {
+    #[test]
+    fn pods_with_rules_get_within_three_points_of_bare_ones() -> anyhow::Result<()> {
+        let (bare, ruled) = (super::converge(false)?, super::converge(true)?);
+        anyhow::ensure!(ruled <= bare + 3.0, "{ruled} against {bare}");
+        Ok(())
+    }
+}
+
+/// Returns the width that is left.
+fn converge(has_rules: bool) -> Result<f64> {
     MadeUpFleet::with(|fleet| {
-        populate(fleet)?;
+        populate(fleet, has_rules)?;
         let before = loads(fleet)?;
         let (wide, reference) = (width_of(&before), greedy_moves(before.clone()));
         assert!(wide >= 40.0, "{wide}");
@@ -148,7 +206,11 @@ fn fifty_nodes_go_from_over_forty_points_to_under_fifteen() -> Result<()> {
         let evicted = Vec::from_iter(deleted.filter_map(|line| line.split(' ').nth(2)));
         let moves = evicted.len();
         println!("measured: width {wide:.1} to {narrow:.1} in {moves} moves; greedy {reference}");
-        assert!(narrow <= 15.0 && moves as f64 <= 1.5 * reference as f64);
+        assert!(has_rules || narrow <= 15.0 && moves as f64 <= 1.5 * reference as f64);
+        let pending = fleet
+            .api
+            .list("/api/v1/pods?fieldSelector=spec.nodeName=")?;
+        assert_eq!(pending.len(), 0);
         assert!(
             evicted
                 .iter()
@@ -163,6 +225,6 @@ fn fifty_nodes_go_from_over_forty_points_to_under_fifteen() -> Result<()> {
 
         let renewed = fleet.prometheus(|_| BASE_CORES)?;
         assert_eq!(fleet.plan(&renewed, &[])?["moves"], json!([]));
-        Ok(())
+        Ok(narrow)
     })
 }

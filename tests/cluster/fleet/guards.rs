@@ -25,11 +25,6 @@ fn kept_by_their_template() -> Vec<(&'static str, Value)> {
         let annotations = json!({"annotations": {key: value}});
         ("opted out by annotation", "metadata", annotations)
     };
-    let in_pool = json!({"matchExpressions": [{"key": "pool", "operator": "Exists"}]});
-    let required =
-        json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [in_pool]}});
-    let spread =
-        json!({"maxSkew": 1, "topologyKey": "pool", "whenUnsatisfiable": "ScheduleAnyway"});
     let disk = json!({"name": "v", "csi": {"driver": "disk.example.com"}});
     let cases = [
         opting("karpenter.sh/do-not-disrupt", "true"),
@@ -51,16 +46,6 @@ fn kept_by_their_template() -> Vec<(&'static str, Value)> {
             json!({"volumes": [{"name": "v", "hostPath": {"path": "/v"}}]}),
         ),
         ("volume", "spec", json!({"volumes": [disk]})),
-        (
-            "affinity",
-            "spec",
-            json!({"affinity": {"nodeAffinity": required}}),
-        ),
-        (
-            "topology spread",
-            "spec",
-            json!({"topologySpreadConstraints": [spread]}),
-        ),
         ("host port", "spec", json!({"hostNetwork": true})),
         ("template names a node", "spec", json!({"nodeName": "hot"})),
         (

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use pipe_tests::cluster::{Network, Prometheus, PrometheusSetup, deploy};
+use pipe_tests::cluster::{Flavor, Network, Prometheus, PrometheusSetup, deploy};
 use serde_json::Value;
 
 use crate::dashboards::each;
@@ -52,9 +52,13 @@ impl History {
         }
     }
 
-    /// Adds what the chart's rules for workloads would have recorded, as Prometheus evaluates them.
-    pub fn with_workload_rules(mut self, network: &Network) -> Result<Self> {
-        let raw = self.serve(network)?;
+    /// Adds what the chart's rules for workloads would have recorded, as this server evaluates them.
+    pub fn with_workload_rules(mut self, network: &Network, flavor: Flavor) -> Result<Self> {
+        let setup = PrometheusSetup {
+            flavor,
+            ..self.setup()
+        };
+        let raw = Prometheus::start(network, setup)?;
         let rules = std::fs::read_to_string(deploy("chart/rules/fleet.yaml"))?;
         let rules: Value = serde_saphyr::from_str(&rules)?;
         let group = each(&rules["groups"]).find(|group| group["name"] == "pipe.workloads");

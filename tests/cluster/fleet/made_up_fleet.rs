@@ -77,7 +77,7 @@ pub struct MadeUpFleet {
 
 impl MadeUpFleet {
     /// Runs `test` inside the cluster's network.
-    pub fn with(test: impl FnOnce(&Self) -> Result<()> + Send) -> Result<()> {
+    pub fn with<T: Send>(test: impl FnOnce(&Self) -> Result<T> + Send) -> Result<T> {
         let plane = ControlPlane::start()?.with_controllers()?;
         plane.network().clone().enter(|| {
             let port = free_port();
@@ -139,19 +139,21 @@ impl MadeUpFleet {
     /// Waits until the pods of these Deployments and StatefulSets are available.
     pub fn run(&self, workloads: &[Value]) -> Result<()> {
         self.plane.apply(workloads)?;
-        workloads.iter().try_for_each(|workload| {
-            let [namespace, kind, name] =
-                ["/metadata/namespace", "/kind", "/metadata/name"].map(|at| text(workload, at));
-            let kind = kind.to_lowercase();
-            let path = format!("/apis/apps/v1/namespaces/{namespace}/{kind}s/{name}");
-            retry(PATIENCE, || {
-                let available = &self.api.get(&path)?["status"]["availableReplicas"];
-                ensure!(
-                    *available == workload["spec"]["replicas"],
-                    "{name} has {available}"
-                );
-                Ok(())
-            })
+        (workloads.iter()).try_for_each(|workload| self.wait_for(workload))
+    }
+
+    pub fn wait_for(&self, workload: &Value) -> Result<()> {
+        let [namespace, kind, name] =
+            ["/metadata/namespace", "/kind", "/metadata/name"].map(|at| text(workload, at));
+        let kind = kind.to_lowercase();
+        let path = format!("/apis/apps/v1/namespaces/{namespace}/{kind}s/{name}");
+        retry(PATIENCE, || {
+            let available = &self.api.get(&path)?["status"]["availableReplicas"];
+            ensure!(
+                *available == workload["spec"]["replicas"],
+                "{name} has {available}"
+            );
+            Ok(())
         })
     }
 
@@ -204,6 +206,10 @@ impl MadeUpFleet {
     /// but for those of the app `newcomer`, which came five minutes ago.
     /// `base` gives the cores that a node uses apart from its pods.
     pub fn prometheus(&self, base: impl Fn(&str) -> f64) -> Result<Prometheus> {
+        self.history(base)?.serve(self.plane.network())
+    }
+
+    pub fn history(&self, base: impl Fn(&str) -> f64) -> Result<History> {
         let mut history = History::of(Duration::from_mins(52), 60);
         // It reaches into the future, so that it lasts through a slow test.
         history.times.iter_mut().for_each(|time| *time += 20 * 60);
@@ -228,7 +234,7 @@ impl MadeUpFleet {
                 history.times = times;
             }
         }
-        history.serve(self.plane.network())
+        Ok(history)
     }
 
     pub fn rebalance(&self, arguments: &[&str]) -> Command {

@@ -4,9 +4,15 @@ mod access;
 mod acting;
 mod advise;
 mod convergence;
+mod faults;
 mod guards;
 mod history;
+mod kubectl;
 mod made_up_fleet;
+mod replacements;
+mod safety;
+mod scheduling;
+mod servers;
 mod width;
 
 use std::process::Command;

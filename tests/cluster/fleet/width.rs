@@ -11,9 +11,8 @@ use super::history::History;
 use super::{assert_fails, json_of, kubectl_pipe, number, width};
 use crate::dashboards::each;
 
-#[test]
-fn the_command_and_the_rule_agree_and_silent_nodes_are_not_idle() -> Result<()> {
-    let plane = ControlPlane::start()?;
+/// With their utilizations, and the cores that they use. Two more nodes have gone silent.
+pub fn fifty_nodes() -> (History, Vec<f64>, f64) {
     let mut random = fastrand::Rng::with_seed(7);
     let mut history = History::of(Duration::from_mins(35), 30);
     let (mut utilizations, mut used) = (Vec::new(), 0.0);
@@ -29,6 +28,76 @@ fn the_command_and_the_rule_agree_and_silent_nodes_are_not_idle() -> Result<()> 
     history.gauge(r#"up{job="pipe",node="down"}"#, |_| 0.0);
     history.times.truncate(40);
     history.node(r#"job="pipe",node="gone""#, 8.0, 0.0);
+    (history, utilizations, used)
+}
+
+/// Each has 8 CPUs. On `static` and `dynamic`, a Guaranteed pod requests 4 and uses 0.5.
+pub fn unusual_nodes() -> History {
+    let mut history = History::of(Duration::from_mins(35), 30);
+    history.gauge(
+        r#"kubelet_cpu_manager_exclusive_cpu_allocation_count{node="static"}"#,
+        |_| 4.0,
+    );
+    for node in ["static", "dynamic"] {
+        history.node(&format!("node={node:?}"), 8.0, 4.1);
+        for (pod, qos, request, uses) in [
+            ("whole", "guaranteed", 4.0, 0.5),
+            ("part", "guaranteed", 1.5, 1.0),
+            ("other", "burstable", 1.0, 2.6),
+        ] {
+            let labels = format!(r#"node={node:?},namespace="shop",pod={pod:?},container="app""#);
+            history.gauge(
+                &format!("pipe_container_info{{{labels},qos={qos:?}}}"),
+                |_| 1.0,
+            );
+            history.gauge(&format!("pipe_cpu_request_cores{{{labels}}}"), |_| request);
+            history.counter(&format!("pipe_cpu_usage_seconds_total{{{labels}}}"), |_| {
+                uses
+            });
+        }
+        for (cause, waits) in [("throttled", 9.0), ("neighbor", 3.0), ("self", 1.1)] {
+            let series = format!("pipe_node_wait_seconds_total{{node={node:?},cause={cause:?}}}");
+            history.counter(&series, |_| waits);
+        }
+    }
+    history.times.drain(..history.times.len() - 5);
+    history.node(r#"node="new""#, 8.0, 2.0);
+    history
+}
+
+#[test]
+fn a_new_node_has_all_its_cores_and_owned_cpus_are_not_shared() -> Result<()> {
+    let network = Network::new()?;
+    let mut setup = unusual_nodes().setup();
+    setup.rule_files.push(deploy("chart/rules/fleet.yaml"));
+    let prometheus = Prometheus::start(&network, setup)?;
+    for (flag, name, expected) in [
+        ("--window=30m", "new", json!([8.0, 25.0, null])),
+        ("--window=30m", "static", json!([4.0, 90.0, 2.5])),
+        ("--window=30m", "dynamic", json!([8.0, 51.0, 6.5])),
+        ("--exclusive-cpus", "dynamic", json!([4.0, 90.0, 2.5])),
+    ] {
+        let arguments = ["fleet", "--prometheus", prometheus.url(), flag];
+        let report = json_of(&mut kubectl_pipe(&network, &arguments))?;
+        let node = each(&report["nodes"])
+            .find(|it| it["name"] == name)
+            .expect(name);
+        let busy = number(&node["utilization"]).round();
+        assert_eq!(
+            json!([node["cores"], busy, node["requested_cores"]]),
+            expected
+        );
+    }
+    let waiting =
+        prometheus.wait_for(r#"node:pipe_unthrottled_wait:ratio_rate5m{instance="static"}"#)?;
+    assert_within(1e-3, "waiting without throttling", waiting[0].value, 0.5);
+    Ok(())
+}
+
+#[test]
+fn the_command_and_the_rule_agree_and_silent_nodes_are_not_idle() -> Result<()> {
+    let plane = ControlPlane::start()?;
+    let (history, utilizations, used) = fifty_nodes();
     let mut setup = history.setup();
     setup.rule_files.push(deploy("chart/rules/fleet.yaml"));
     let prometheus = Prometheus::start(plane.network(), setup)?;

@@ -4,6 +4,7 @@
 pub mod certificates;
 pub mod chart;
 mod control_plane;
+mod machine;
 mod network;
 mod node;
 mod prometheus;
@@ -15,9 +16,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 pub use control_plane::ControlPlane;
+pub use machine::Machine;
 pub use network::Network;
 pub use node::{BUSYBOX, CgroupDriver, Node};
-pub use prometheus::{Prometheus, PrometheusSetup, Series};
+pub use prometheus::{Flavor, Prometheus, PrometheusSetup, Series};
 
 use crate::Background;
 
@@ -29,6 +31,12 @@ pub fn deploy(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .with_file_name("deploy")
         .join(path)
+}
+
+/// A file or folder that `cargo xtask cluster` has prepared.
+pub fn from_xtask(variable: &str) -> Result<PathBuf> {
+    let path = std::env::var_os(variable).map(PathBuf::from);
+    path.with_context(|| format!("{variable} is not set; run `cargo xtask cluster --full`"))
 }
 
 /// Tries until `attempt` succeeds, and gives its last error once `limit` has passed.

@@ -1,21 +1,18 @@
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::fs;
+use std::path::Path;
 use std::time::Duration;
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::control_plane::certificate_user;
-use super::{ControlPlane, certificates, retry, stdout};
-use crate::Background;
+use super::{ControlPlane, Machine, certificates, from_xtask, retry};
 
 /// An image on the node. Its arguments are busybox's: `["sh", "-c", …]`.
 pub const BUSYBOX: &str = "localhost/busybox:test";
 
-const ADDRESS: &str = "192.168.77.2";
-const GATEWAY: &str = "192.168.77.1";
+const ADDRESS: &str = Machine::ADDRESS;
 const POD_RANGE: &str = "10.244.0.0/24";
 
 /// Emulation on a busy machine.
@@ -30,9 +27,8 @@ pub enum CgroupDriver {
 /// A kubelet and containerd in QEMU, on two CPUs and cgroup v2. It holds [`BUSYBOX`] and the
 /// agent's image. Its time is slow and uneven: assert names and causes, never latencies.
 pub struct Node<'a> {
-    machine: Background,
+    machine: Machine,
     plane: &'a ControlPlane,
-    _dir: TempDir,
 }
 
 impl<'a> Node<'a> {
@@ -44,53 +40,19 @@ impl<'a> Node<'a> {
         driver: CgroupDriver,
         static_pods: &[Value],
     ) -> Result<Self> {
-        for step in [
-            "tuntap add tap0 mode tap",
-            &format!("address add {GATEWAY}/24 dev tap0"),
-            "link set tap0 up",
-            &format!("route add {POD_RANGE} via {ADDRESS}"),
-        ] {
-            plane.network().ip(step)?;
-        }
         let dir = TempDir::new()?;
-        let files = dir.path().join("files");
-        configure(&files, driver, static_pods)?;
+        let files = dir.path();
+        configure(files, driver, static_pods)?;
         add_credentials(plane, &files.join("etc/kubernetes"))?;
-        stdout(
-            Command::new("tar")
-                .current_dir(&files)
-                .args(["--create", "--file=../files.tar", "etc", "--directory"])
-                .arg(from_xtask("PIPE_TEST_IMAGES")?)
-                .args(["pipe-agent.tar", "busybox.tar"]),
-        )?;
-
-        let files = dir.path().join("files.tar");
-        let kernel_arguments = format!(
-            "console=ttyS0 quiet panic=-1 mitigations=off ADDRESS={ADDRESS} GATEWAY={GATEWAY}"
-        );
-        let machine = Background::spawn(
-            plane
-                .command("qemu-system-x86_64")
-                .current_dir(from_xtask("PIPE_TEST_MACHINE")?)
-                // A newer CPU has vector instructions, which Go prefers and QEMU is slow at.
-                .args(["-accel", "tcg,thread=single", "-cpu", "Nehalem"])
-                .args(["-smp", "2", "-m", "2048", "-no-reboot", "-nodefaults"])
-                .args(["-display", "none", "-serial", "stdio"])
-                .args(["-kernel", "vmlinuz", "-initrd", "initramfs"])
-                .args(["-append", &kernel_arguments])
-                .args(["-drive", "file=root.img,format=raw,if=virtio,snapshot=on"])
-                .arg("-drive")
-                .arg(format!("file={},format=raw,if=virtio", files.display()))
-                .args([
-                    "-nic",
-                    "tap,ifname=tap0,script=no,downscript=no,model=virtio-net-pci",
-                ]),
-        );
-        Ok(Self {
-            machine,
-            plane,
-            _dir: dir,
-        })
+        for image in ["pipe-agent.tar", "busybox.tar"] {
+            fs::copy(
+                from_xtask("PIPE_TEST_IMAGES")?.join(image),
+                files.join(image),
+            )?;
+        }
+        let machine = Machine::boot(plane.network(), files, "kubelet.service")?;
+        (plane.network()).ip(&format!("route add {POD_RANGE} via {ADDRESS}"))?;
+        Ok(Self { machine, plane })
     }
 
     /// Tries until `attempt` succeeds, with the patience that emulation needs. A container that
@@ -105,7 +67,7 @@ impl<'a> Node<'a> {
             restarts.split_whitespace().any(|count| count != "0")
         };
         let outcome = retry(PATIENCE, || {
-            self.machine.assert_running();
+            self.machine.qemu.assert_running();
             match attempt() {
                 Err(error) if has_crash() => Ok(Err(error.context("a container crashed"))),
                 outcome => outcome.map(Ok),
@@ -118,7 +80,7 @@ impl<'a> Node<'a> {
                 "logs -n=pipe daemonset/pipe",
             ]
             .map(ask);
-            format!("{}\n{}", self.machine.stdout(), state.join("\n"))
+            format!("{}\n{}", self.machine.qemu.stdout(), state.join("\n"))
         })
     }
 
@@ -140,11 +102,6 @@ impl<'a> Node<'a> {
         })
         .map(drop)
     }
-}
-
-fn from_xtask(variable: &str) -> Result<PathBuf> {
-    let dir = env::var_os(variable).map(PathBuf::from);
-    dir.with_context(|| format!("{variable} is not set; run `cargo xtask cluster`"))
 }
 
 fn add_credentials(plane: &ControlPlane, dir: &Path) -> Result<()> {
@@ -189,9 +146,6 @@ containerd.runtimes.runc.options.SystemdCgroup = {is_systemd}
     write("kubernetes/kubelet.json", kubelet.to_string())?;
     write("cni/net.d/10-pods.conflist", network.to_string())?;
     write("containerd/config.toml", containerd)?;
-    write("machine-id", "1".repeat(32))?;
-    write("passwd", "root:x:0:0::/root:/bin/false\n".to_owned())?;
-    write("hosts", "127.0.0.1 localhost\n".to_owned())?;
     for (number, pod) in static_pods.iter().enumerate() {
         write(
             &format!("kubernetes/manifests/{number}.json"),

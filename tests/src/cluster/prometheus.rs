@@ -2,16 +2,27 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Network, PATIENCE, retry, start_server, stdout};
+use super::{Network, PATIENCE, from_xtask, retry, start_server, stdout};
 use crate::Background;
+
+/// Only `cargo xtask cluster --full` has the last two.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Flavor {
+    #[default]
+    Prometheus2,
+    Prometheus3,
+    /// It takes only the history.
+    VictoriaMetrics,
+}
 
 /// What a [`Prometheus`] starts with. It scrapes and evaluates once a second.
 #[derive(Default)]
 pub struct PrometheusSetup {
+    pub flavor: Flavor,
     pub scrape_configs: Vec<Value>,
     /// Evaluated from now on, not over the history.
     pub rule_files: Vec<PathBuf>,
@@ -38,6 +49,11 @@ pub struct Series {
 
 impl Prometheus {
     pub fn start(network: &Network, setup: PrometheusSetup) -> Result<Self> {
+        let program = match setup.flavor {
+            Flavor::Prometheus2 => "prometheus".into(),
+            Flavor::Prometheus3 => from_xtask("PIPE_TEST_PROMETHEUS_3")?,
+            Flavor::VictoriaMetrics => return Self::victoria_metrics(network, setup),
+        };
         let dir = TempDir::new()?;
         let config = json!({
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
@@ -59,7 +75,7 @@ impl Prometheus {
         let url = format!("http://{address}");
         let server = start_server(
             network
-                .command("prometheus")
+                .command(program)
                 .current_dir(&dir)
                 .args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"])
                 .arg("--storage.tsdb.retention.time=1y")
@@ -73,6 +89,46 @@ impl Prometheus {
             network: network.clone(),
             url,
         })
+    }
+
+    fn victoria_metrics(network: &Network, setup: PrometheusSetup) -> Result<Self> {
+        let (dir, address) = (
+            TempDir::new()?,
+            format!("127.0.0.1:{}", network.free_port()?),
+        );
+        let url = format!("http://{address}");
+        let server = start_server(
+            (network.command(from_xtask("PIPE_TEST_VICTORIA_METRICS")?))
+                .arg(format!("-storageDataPath={}", dir.path().display()))
+                .arg(format!("-httpListenAddr={address}")),
+            || network.get(&format!("{url}/health"), &[]),
+        )?;
+        let history = setup.history.unwrap_or_default();
+        network.enter(|| {
+            let import = ureq::post(format!("{url}/api/v1/import/prometheus"));
+            Ok(import.config().proxy(None).build().send(&history)?)
+        })?;
+        let started = Self {
+            _server: server,
+            _dir: dir,
+            network: network.clone(),
+            url,
+        };
+        // It takes samples in the background, and keeps none that is NaN.
+        let samples = history
+            .lines()
+            .filter(|it| !it.starts_with('#') && !it.contains(" NaN "));
+        let (samples, count) = (
+            samples.count() as f64,
+            r#"sum(count_over_time({__name__!=""}[9d] offset -1d) keep_metric_names)"#,
+        );
+        retry(PATIENCE / 3, || {
+            network.get(&format!("{}/internal/force_flush", started.url), &[])?;
+            let found = started.value(count)?;
+            ensure!(found >= samples, "it has {found} samples of {samples}");
+            Ok(())
+        })?;
+        Ok(started)
     }
 
     /// Reachable only from inside its [`Network`].

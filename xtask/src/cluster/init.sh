@@ -17,4 +17,4 @@ ip link set lo up
 ip address add "${ADDRESS:?}/24" dev eth0
 ip link set eth0 up
 ip route add default via "${GATEWAY:?}"
-exec switch_root /node /usr/lib/systemd/systemd --unit=kubelet.service
+exec switch_root /node /usr/lib/systemd/systemd --unit="${UNIT:?}"

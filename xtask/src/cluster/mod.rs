@@ -19,7 +19,7 @@ const GRAFANA_SCHEMA: &str = "13.2.3";
 pub struct Arguments {
     /// Only the tests whose names contain this
     pub filter: Option<String>,
-    /// Also boot a node for the other cgroup driver, and for the agent without privilege
+    /// Also try Prometheus 3 and VictoriaMetrics, the systemd unit, and two more kinds of node
     #[arg(long)]
     pub full: bool,
 }
@@ -40,9 +40,11 @@ pub fn run(sh: &Shell, arguments: &Arguments) -> Result<()> {
         ],
     )?;
     let grafana = grafana_schema(sh)?.join("node_modules");
-    let path = [kubernetes(sh)?, prometheus(sh)?, Some(grafana.join(".bin"))];
+    // These come before the machine's own programs, which may be of any version.
+    let prometheus = debian_programs(sh, "prometheus", DEBIAN, &["prometheus", "promtool"])?;
+    let path = [kubernetes(sh)?, prometheus, grafana.join(".bin")];
     let inherited = sh.var("PATH")?;
-    let path = (path.into_iter().flatten())
+    let path = (path.into_iter())
         .chain(env::split_paths(&inherited))
         .chain(["/usr/sbin".into()]);
     let _programs = sh.push_env("PATH", env::join_paths(path)?);
@@ -56,7 +58,16 @@ pub fn run(sh: &Shell, arguments: &Arguments) -> Result<()> {
     let _machine = sh.push_env("PIPE_TEST_MACHINE", node::machine(sh)?);
 
     let mut selection = Vec::from_iter(arguments.filter.as_deref());
-    if !arguments.full {
+    let mut other_servers = Vec::new();
+    if arguments.full {
+        for (variable, name, suite) in [
+            ("PIPE_TEST_PROMETHEUS_3", "prometheus", "sid"),
+            ("PIPE_TEST_VICTORIA_METRICS", "victoria-metrics", "bookworm"),
+        ] {
+            let program = debian_programs(sh, name, suite, &[name])?.join(name);
+            other_servers.push(sh.push_env(variable, program));
+        }
+    } else {
         selection.extend(["--skip", "::full::"]);
     }
     // Most of these tests wait most of the time, so they fit beside the emulated node.
@@ -67,13 +78,10 @@ pub fn run(sh: &Shell, arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-/// The folder to put on `PATH`, unless the programs are there already.
-fn kubernetes(sh: &Shell) -> Result<Option<PathBuf>> {
+/// The folder to put on `PATH`.
+fn kubernetes(sh: &Shell) -> Result<PathBuf> {
     let programs =
         "etcd helm kubectl kubelet kube-apiserver kube-controller-manager kube-scheduler";
-    if are_on_path(programs) {
-        return Ok(None);
-    }
     let prefix = pipe_build::cache_dir().join(format!("kubernetes-{KUBERNETES}"));
     let bin = prefix.join("bin");
     if !programs.split(' ').all(|name| bin.join(name).exists()) {
@@ -85,20 +93,17 @@ fn kubernetes(sh: &Shell) -> Result<Option<PathBuf>> {
             &prefix,
             &[server, client, node, "etcd", "kubernetes-helm"],
         )
-        .with_context(|| format!("install micromamba, or put these on PATH: {programs}"))?;
+        .with_context(|| format!("install micromamba, or put these in {bin:?}: {programs}"))?;
     }
-    Ok(Some(bin))
+    Ok(bin)
 }
 
-fn prometheus(sh: &Shell) -> Result<Option<PathBuf>> {
-    if are_on_path("prometheus promtool") {
-        return Ok(None);
-    }
-    let root = cached(sh, &format!("prometheus-{DEBIAN}"), |dir| {
-        Archive::open(sh, &[DEBIAN], image::architecture())?
-            .unpack(&["prometheus", "promtool"], dir)
+/// The folder that holds the programs of these packages.
+fn debian_programs(sh: &Shell, name: &str, suite: &str, packages: &[&str]) -> Result<PathBuf> {
+    let root = cached(sh, &format!("{name}-{suite}"), |dir| {
+        Archive::open(sh, &[suite], image::architecture())?.unpack(packages, dir)
     })?;
-    Ok(Some(root.join("usr/bin")))
+    Ok(root.join("usr/bin"))
 }
 
 fn grafana_schema(sh: &Shell) -> Result<PathBuf> {
@@ -110,10 +115,6 @@ fn grafana_schema(sh: &Shell) -> Result<PathBuf> {
         )
         .run()?)
     })
-}
-
-fn are_on_path(programs: &str) -> bool {
-    programs.split(' ').all(|name| host::find(name).is_some())
 }
 
 /// A folder of the per-user cache, which exists only once `fill` has succeeded.

@@ -13,7 +13,7 @@ use crate::image::Image;
 use crate::{host, rootfs};
 
 /// Raise this when the machine is to be built differently, so that no cache holds an old one.
-const REVISION: u32 = 1;
+const REVISION: u32 = 2;
 
 /// In the order of loading.
 const MODULES: &str = "virtio_blk failover net_failover virtio_net overlay veth";

@@ -4,4 +4,5 @@ mod eviction;
 pub mod exclusive;
 pub mod lease;
 pub mod run;
+mod snapshot;
 pub mod taints;

@@ -11,12 +11,14 @@ use kube::api::ListParams;
 
 use super::eviction::{Answer, evict};
 use super::lease::{self, Lease};
-use super::taints;
-use crate::cluster::model::{Node, Pod, WorkloadId};
+use super::{snapshot, taints};
+use crate::cluster::model::{Cluster, Pod, WorkloadId};
 use crate::cluster::reader::Reader;
+use crate::cluster::scheduler::Scheduler;
+use crate::rebalance::destinations::Destinations;
 use crate::rebalance::guards::{Blocker, Guards};
 use crate::rebalance::plan::{Move, Outcome, Plan, RunHistory};
-use crate::rebalance::pool::{NodeInfo, Pool};
+use crate::rebalance::pool::Pool;
 use crate::rebalance::review::{Stale, movable, review};
 
 /// How long a workload is left alone after its move went wrong.
@@ -43,6 +45,7 @@ struct Run<'a> {
     plan: &'a Plan,
     options: Options<'a>,
     history: RunHistory,
+    cluster: Cluster,
     pool: Pool,
     /// The pool's nodes whose load is unknown. They are never a destination.
     unmeasured: Vec<String>,
@@ -97,10 +100,12 @@ impl<'a> Run<'a> {
         let pool = review(plan, &cluster, &history, now).map_err(|stale| {
             anyhow!("the plan is stale: {stale}; nothing was evicted, so make a new one")
         })?;
-        let measured: HashSet<_> = pool.nodes.iter().map(|info| &info.node.name).collect();
-        let names = cluster.nodes.into_iter().map(|node| node.name);
+        let measured: HashSet<_> = pool.nodes.iter().map(|info| &info.name).collect();
+        let of_pool = cluster.nodes.iter().filter(|node| !node.outside_pool);
+        let names = of_pool.map(|node| node.name.clone());
         Ok(Self {
             unmeasured: names.filter(|name| !measured.contains(name)).collect(),
+            cluster,
             client,
             lease,
             plan,
@@ -118,16 +123,17 @@ impl<'a> Run<'a> {
         if self.refused.contains(&step.workload) {
             return skipped("an eviction of its workload was refused");
         }
-        let pod = match self.recheck(step).await? {
-            Ok((pod, _)) => pod,
-            Err(stale) => return skipped(&stale.to_string()),
-        };
+        if let Err(stale) = self.recheck(step).await? {
+            return skipped(&stale.to_string());
+        }
         let from = self.pool.find(&step.from).expect("the review found it");
         self.steer(step, from).await?;
-        if !self.has_room(&pod).await? {
+        if !self.has_room(step).await? {
             return skipped("it no longer fits on a cooler node");
         }
-        if !self.is_in_service(&step.from).await? {
+        let source = self.pool.nodes[from].index;
+        snapshot::renew_node(&mut self.cluster, self.client, source).await?;
+        if !self.cluster.nodes[source].in_service {
             return skipped(Blocker::NodeOutOfService.reason());
         }
         // Tainting a large pool takes a while.
@@ -144,34 +150,50 @@ impl<'a> Run<'a> {
             return skipped(&format!("the API server refused: {why}"));
         }
         self.moved.insert(&step.workload);
-        self.pool.leave(from, step.used_cores);
+        self.pool.add_load(from, -step.used_cores);
         let outcome = self.follow(step, &pod, &known).await;
         outcome.map_err(|error| error.context(format!("after evicting {}", step.name())))
     }
 
-    /// The pod as it is now, and the UIDs of all the pods in its namespace.
+    /// The pod as it is now, and the UIDs of all the pods of its workload.
     async fn recheck(&mut self, step: &Move) -> Result<Result<(Pod, HashSet<String>), Stale>> {
         let started = Instant::now();
         loop {
-            let cluster = self.reader(step).workloads().await?;
-            let guards = Guards::new(&cluster, &self.history, Timestamp::now());
+            let namespace = &step.workload.namespace;
+            snapshot::renew_namespace(&mut self.cluster, self.client, namespace).await?;
             let is_backing_off = self
                 .history
                 .backoff
                 .contains_key(&step.workload.to_string());
-            match movable(step, &cluster.pods, &guards) {
+            let found = self.judge(step, |pod, _| pod.clone());
+            match found {
                 // The last replacement is ready, but its controller does not count it yet.
                 Err(Stale::Blocked(_, Blocker::Degraded | Blocker::RollingOut))
                     if self.moved.contains(&step.workload)
                         && !is_backing_off
                         && started.elapsed() < self.options.timeout => {}
                 found => {
-                    let uids = cluster.pods.iter().map(|pod| pod.uid.clone());
-                    return Ok(found.map(|pod| (pod.clone(), uids.collect())));
+                    let pods = self.cluster.pods.iter();
+                    let replicas = pods.filter(|pod| pod.workload.as_ref() == Some(&step.workload));
+                    let uids = replicas.map(|pod| pod.uid.clone());
+                    return Ok(found.map(|pod| (pod, uids.collect())));
                 }
             }
             self.pause(started.elapsed()).await?;
         }
+    }
+
+    /// Checks the move against the cluster as it is known, and then looks at where its pod could go.
+    fn judge<T>(
+        &self,
+        step: &Move,
+        look: impl FnOnce(&Pod, Destinations) -> T,
+    ) -> Result<T, Stale> {
+        let (cluster, now) = (&self.cluster, Timestamp::now());
+        let guards = Guards::new(cluster, &self.plan.allowed, &self.history, now);
+        let scheduler = Scheduler::new(cluster);
+        let (pod, replacement) = movable(step, &cluster.pods, &guards, &scheduler)?;
+        Ok(look(pod, Destinations::new(&scheduler, pod, &replacement)))
     }
 
     /// Taints the nodes that should not take this move's replacement, and no others.
@@ -179,7 +201,7 @@ impl<'a> Run<'a> {
         let source = &self.pool.nodes[from];
         let measured = self.pool.nodes.iter().map(|info| {
             let is_cool = info.is_cool_for(step.used_cores, source, self.plan.steering);
-            (info.node.name.as_str(), !is_cool)
+            (info.name.as_str(), !is_cool)
         });
         let wanted = measured.chain(self.unmeasured.iter().map(|name| (name.as_str(), true)));
         let changes = wanted.filter(|&(name, tainted)| self.tainted.contains(name) != tainted);
@@ -197,26 +219,17 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    async fn is_in_service(&self, name: &str) -> Result<bool> {
-        Ok(self.node(name).await?.is_some_and(|node| node.in_service))
-    }
-
-    async fn node(&self, name: &str) -> Result<Option<Node>> {
-        let named = ListParams::default().fields(&format!("metadata.name={name}"));
-        Ok(Reader::all(self.client).nodes(named).await?.pop())
-    }
-
-    /// Whether a node that is not tainted would take the pod now.
-    async fn has_room(&self, pod: &Pod) -> Result<bool> {
-        let reader = Reader::all(self.client);
-        for (_, info) in self.pool.coolest_first() {
-            let name = &info.node.name;
-            if self.tainted.contains(name) || !info.admits(pod) {
-                continue;
-            }
-            let on_it = ListParams::default().fields(&format!("spec.nodeName={name}"));
-            let (node, pods) = (self.node(name).await?, reader.pods(on_it).await?);
-            if node.is_some_and(|node| NodeInfo::new(node, info.utilization, &pods).admits(pod)) {
+    /// Whether a node that is not tainted would take the replacement now.
+    async fn has_room(&mut self, step: &Move) -> Result<bool> {
+        let cool =
+            (self.pool.coolest_first()).filter(|(_, info)| !self.tainted.contains(&info.name));
+        let cool = cool.map(|(_, info)| info.index);
+        let likely = self.judge(step, |_, nodes| {
+            Vec::from_iter(cool.filter(|&it| nodes.include(it)))
+        });
+        for node in likely.unwrap_or_default() {
+            snapshot::renew_node(&mut self.cluster, self.client, node).await?;
+            if self.judge(step, |_, nodes| nodes.include(node)) == Ok(true) {
                 return Ok(true);
             }
         }
@@ -249,10 +262,11 @@ impl<'a> Run<'a> {
         };
         let info = self.pool.find(&node);
         if let Some(at) = info {
-            self.pool.arrive(at, pod, step.used_cores);
+            self.pool.add_load(at, step.used_cores);
         }
+        let is_astray = info.is_none() && !self.plan.allowed.leaving_pool;
         Ok(
-            match (is_ready, info.is_none() || self.tainted.contains(&node)) {
+            match (is_ready, is_astray || self.tainted.contains(&node)) {
                 (false, _) => Outcome::NotReady,
                 (true, true) => Outcome::CameBack(node),
                 (true, false) => Outcome::Moved(node),

@@ -1,6 +1,7 @@
 mod properties;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Taint, Toleration};
@@ -8,15 +9,21 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::core::Selector;
 
 use super::inputs::{Observed, Policy};
-use super::plan::{Plan, RunHistory, steering_taint};
+use super::plan::{Allowed, Plan, RunHistory, steering_taint};
 use super::planner::plan;
 use super::review::{Stale, review};
 use crate::cluster::model::{
-    AntiAffinityTerm, Budget, Cluster, Controller, Node, Pod, Resources, Restriction, WorkloadId,
+    Budget, Cluster, Controller, Node, Pod, Quota, Resources, Restriction, WorkloadId,
 };
+use crate::cluster::rules::Rules;
 use crate::width::usage::{NodeUsage, PodUsage, PodUsages, PoolUsage};
 
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
+static NOTHING_MORE: Allowed = Allowed {
+    empty_dir: false,
+    schedulers: Vec::new(),
+    leaving_pool: false,
+};
 const POLICY: Policy = Policy {
     target_utilization: 70.0,
     max_width: 15.0,
@@ -24,6 +31,7 @@ const POLICY: Policy = Policy {
     max_moves_per_node: 3,
     namespace: None,
     node_selector: None,
+    allowed: &NOTHING_MORE,
 };
 
 /// Nodes of ten cores, so that a core is ten points.
@@ -66,6 +74,7 @@ impl World {
             let usage = NodeUsage {
                 utilization,
                 cores: 10.0,
+                exclusive_cores: 0.0,
                 cores_seen: 10.0,
             };
             world.nodes.nodes.insert(format!("n{at}"), usage);
@@ -121,6 +130,10 @@ impl World {
         &mut self.cluster.pods[0]
     }
 
+    fn rules(&mut self) -> &mut Rules {
+        Arc::make_mut(&mut self.pod().rules)
+    }
+
     fn usage(&mut self, pod: &str) -> &mut PodUsage {
         let name = ("shop".into(), pod.into());
         (self.pods.values_mut().find_map(|on| on.get_mut(&name))).unwrap()
@@ -170,7 +183,7 @@ fn taint(effect: &str) -> Taint {
 }
 
 fn tolerate(world: &mut World, key: Option<&str>) {
-    world.pod().tolerations.push(Toleration {
+    world.rules().nodes.tolerations.push(Toleration {
         key: key.map(String::from),
         operator: Some("Exists".into()),
         ..Toleration::default()
@@ -184,7 +197,7 @@ fn each_guard_keeps_the_pod_and_makes_an_earlier_plan_stale() {
         (earlier.moves.len(), earlier.predicted_width_points),
         (1, 0.0)
     );
-    let guards: [(&str, Change); 13] = [
+    let guards: [(&str, Change); 16] = [
         ("no owner", |w| w.pod().workload = None),
         ("terminating", |w| {
             w.pod().restrictions.insert(Restriction::Terminating);
@@ -199,19 +212,31 @@ fn each_guard_keeps_the_pod_and_makes_an_earlier_plan_stale() {
         ("a replica is not ready", |w| w.controller().available = 1),
         ("a replica is not ready", |w| w.pod().ready = false),
         ("template names a node", |w| {
-            w.controller().has_node_name = true
+            w.controller().template.node = Some("n0".into())
         }),
         ("tolerates the steering taint", |w| tolerate(w, None)),
         ("disruption budget", |w| w.budget("web", 0)),
         ("two disruption budgets", |w| {
             (0..2).for_each(|_| w.budget("web", 5))
         }),
-        ("another pod's anti-affinity", |w| {
-            w.add("loner", 1, 0.0, 0);
-            let (all_namespaces, selector) = (false, app("web"));
-            w.cluster.pods[1].anti_affinity.push(AntiAffinityTerm {
-                all_namespaces,
-                selector,
+        ("other scheduler or device claim", |w| {
+            w.pod().scheduler = Some("other".into())
+        }),
+        ("being resized", |w| {
+            w.pod().restrictions.extend([Restriction::Resizing])
+        }),
+        ("could leave the pool", |w| {
+            w.cluster.nodes.push(Node {
+                outside_pool: true,
+                ..Node::default()
+            });
+        }),
+        ("a quota would refuse its replacement", |w| {
+            w.cluster.quotas.push(Quota {
+                namespace: "shop".into(),
+                hard: resources(1000, 9),
+                used: resources(1001, 1),
+                ..Quota::default()
             });
         }),
         ("an earlier move went wrong", |w| {
@@ -247,7 +272,12 @@ fn nothing_moves_unless_it_fits_on_a_cooler_node() {
                 .0
                 .extend([("example.com/gpu".into(), 1000)])
         },
-        |w| w.pod().node_selector.extend([("zone".into(), "a".into())]),
+        |w| {
+            w.rules()
+                .nodes
+                .selector
+                .extend([("zone".into(), "a".into())])
+        },
         |w| w.nodes.nodes.retain(|name, _| name != "n1"),
         |w| w.nodes.nodes.get_mut("n1").unwrap().utilization = 70.0,
         |w| w.usage("p0").presence = 0.4,

@@ -1,56 +1,25 @@
 //! Queries to a Prometheus that may ask for credentials and may hold other clusters' data.
 
+mod answer;
+mod error;
+
 use std::collections::{BTreeSet, HashMap};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use prometheus_http_query::response::{InstantVector, RangeVector};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
-use reqwest::{Certificate, Response, StatusCode, Url, redirect};
-use serde::Deserialize;
+use reqwest::{Certificate, Proxy, Response, Url, redirect};
 use serde::de::DeserializeOwned;
+
+use self::error::Cause;
+pub use self::error::Error;
+use crate::cluster::kubeconfig::proxy_for;
+use crate::patience::{Failure, retried, root_cause};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Just over Prometheus's own default, so that its message is the one shown.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(130);
-
-type Cause = Box<dyn std::error::Error + Send + Sync>;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("cannot use {} as {flag}", .path.display())]
-    File {
-        flag: &'static str,
-        path: PathBuf,
-        source: Cause,
-    },
-    #[error("cannot query Prometheus; check --prometheus and, for TLS, --prometheus-ca")]
-    Unreachable(#[source] Cause),
-    #[error(
-        "Prometheus answered {0}; give credentials that it accepts with --prometheus-token-file \
-         or --prometheus-header"
-    )]
-    Denied(StatusCode),
-    #[error(
-        "--prometheus answered {0}, but not as Prometheus does; give the URL that /api/v1/query \
-         is under, and credentials if it leads to a login page"
-    )]
-    NotPrometheus(StatusCode),
-    #[error("Prometheus could not run `{query}`: {message}")]
-    Query { query: String, message: String },
-    #[error("Prometheus warned that its answer may be incomplete, so it is not used: {0}")]
-    Partial(String),
-    #[error("Prometheus has no recent {series}; {remedy}")]
-    NoData {
-        series: String,
-        remedy: &'static str,
-    },
-    #[error(
-        "the data spans several clusters or copies of one: the label {label} has the values \
-         {values:?}; choose one with --prometheus-selector '{label}={:?}'", .values[0]
-    )]
-    SeveralClusters { label: String, values: Vec<String> },
-}
 
 pub struct Settings<'a> {
     pub url: &'a Url,
@@ -59,25 +28,13 @@ pub struct Settings<'a> {
     pub ca_file: Option<&'a Path>,
     /// Label matchers, without braces.
     pub selector: &'a str,
+    pub timeout: Option<Duration>,
 }
 
 pub struct Prometheus {
     client: prometheus_http_query::Client,
     selector: String,
-}
-
-/// The library's own envelope drops `warnings`, which is how Thanos reports a partial answer.
-#[derive(Deserialize)]
-struct Answer<T> {
-    data: Option<Data<T>>,
-    error: Option<String>,
-    #[serde(default)]
-    warnings: Vec<String>,
-}
-
-#[derive(Deserialize)]
-struct Data<T> {
-    result: Vec<T>,
+    timeout: Duration,
 }
 
 impl Prometheus {
@@ -98,7 +55,11 @@ impl Prometheus {
             // A redirect would carry the headers, and the secrets in them, to another host.
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(QUERY_TIMEOUT);
+            .no_proxy();
+        let server: hyper::Uri = settings.url.as_str().parse().map_err(unreachable)?;
+        if let Some(proxy) = proxy_for(&server, |name| std::env::var(name).ok()) {
+            http = http.proxy(Proxy::all(proxy).map_err(unreachable)?);
+        }
         if let Some(path) = settings.ca_file {
             http = http.tls_certs_only(load("--prometheus-ca", path, certificates)?);
         } else if settings.url.scheme() == "http" {
@@ -110,6 +71,7 @@ impl Prometheus {
         Ok(Self {
             client: prometheus_http_query::Client::from(http, url).map_err(unreachable)?,
             selector: settings.selector.to_owned(),
+            timeout: settings.timeout.unwrap_or(QUERY_TIMEOUT),
         })
     }
 
@@ -124,37 +86,58 @@ impl Prometheus {
         format!("{name}{{{}}}", parts.join(","))
     }
 
-    /// The present value of each series, without those that are not a finite number.
+    /// The present value of each series. Nothing that Pipe asks for can be negative, so such a
+    /// value is left out as unknown, like one that is not a finite number.
     pub async fn instant(&self, query: &str) -> Result<Vec<(SeriesLabels, f64)>, Error> {
-        let response = self.client.query(query).get_raw().await;
-        let series: Vec<InstantVector> = read(query, response).await?;
+        let request = || self.client.query(query).get_raw();
+        let series: Vec<InstantVector> = self.ask(query, request).await?;
         let series = series.into_iter().map(InstantVector::into_inner);
         Ok(series
             .map(|(labels, sample)| (SeriesLabels(labels), sample.value()))
-            .filter(|(_, value)| value.is_finite())
+            .filter(|&(_, value)| is_amount(value))
             .collect())
     }
 
-    /// Each series' finite values, by Unix time in seconds.
+    /// Each series' known values, by Unix time in seconds.
     pub async fn range(
         &self,
         query: &str,
         (start, end): (i64, i64),
         step: Duration,
     ) -> Result<Vec<(SeriesLabels, Vec<(i64, f64)>)>, Error> {
-        let request = self
-            .client
-            .query_range(query, start, end, step.as_secs_f64());
-        let series: Vec<RangeVector> = read(query, request.get_raw().await).await?;
+        let range = || (self.client).query_range(query, start, end, step.as_secs_f64());
+        let series: Vec<RangeVector> = self.ask(query, || range().get_raw()).await?;
         let series = series.into_iter().map(RangeVector::into_inner);
         Ok(series
             .map(|(labels, samples)| {
                 let points = samples.iter().map(|at| (at.timestamp() as i64, at.value()));
-                let points = points.filter(|(_, value)| value.is_finite());
+                let points = points.filter(|&(_, value)| is_amount(value));
                 (SeriesLabels(labels), points.collect())
             })
             .collect())
     }
+
+    async fn ask<T, F>(&self, query: &str, request: impl Fn() -> F) -> Result<Vec<T>, Error>
+    where
+        T: DeserializeOwned,
+        F: Future<Output = Result<Response, prometheus_http_query::Error>>,
+    {
+        let exchange = || async {
+            let response = request().await;
+            let response =
+                response.map_err(|it| Failure::passing_if(was_cut(&it), unreachable(it)))?;
+            answer::read(query, response).await
+        };
+        retried(|| async {
+            let answer = tokio::time::timeout(self.timeout, exchange()).await;
+            answer.unwrap_or(Err(Failure::lasting(Error::TimedOut(self.timeout))))
+        })
+        .await
+    }
+}
+
+fn is_amount(value: f64) -> bool {
+    (0.0..f64::INFINITY).contains(&value)
 }
 
 #[derive(Debug)]
@@ -206,36 +189,16 @@ pub fn span(duration: Duration) -> String {
     format!("{}s", duration.as_secs())
 }
 
-async fn read<T: DeserializeOwned>(
-    query: &str,
-    response: Result<Response, prometheus_http_query::Error>,
-) -> Result<Vec<T>, Error> {
-    let response = response.map_err(unreachable)?;
-    let status = response.status();
-    if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
-        return Err(Error::Denied(status));
-    }
-    let body = response.bytes().await.map_err(unreachable)?;
-    let answer: Answer<T> =
-        serde_json::from_slice(&body).map_err(|_| Error::NotPrometheus(status))?;
-    if let Some(message) = answer.error {
-        let query = query.to_owned();
-        return Err(Error::Query { query, message });
-    }
-    // The engine's remarks on a query's style come this way too, and lose no data.
-    let mut warnings = answer.warnings.into_iter();
-    if let Some(warning) = warnings.find(|text| !text.starts_with("PromQL ")) {
-        return Err(Error::Partial(warning));
-    }
-    let data = answer.data.ok_or(Error::NotPrometheus(status))?;
-    Ok(data.result)
+/// Whether a connection was made, and then lost.
+fn was_cut(error: &prometheus_http_query::Error) -> bool {
+    let prometheus_http_query::Error::Client(error) = error else {
+        return false;
+    };
+    (error.inner()).is_some_and(|cause| cause.is_request() && !cause.is_connect())
 }
 
-/// Keeps the innermost cause: the outer ones repeat the URL, with the whole query in it.
 fn unreachable(error: impl std::error::Error + 'static) -> Error {
-    let error: &dyn std::error::Error = &error;
-    let innermost = std::iter::successors(Some(error), |error| error.source()).last();
-    Error::Unreachable(innermost.unwrap_or(error).to_string().into())
+    Error::Unreachable(root_cause(&error).into())
 }
 
 fn load<T>(
