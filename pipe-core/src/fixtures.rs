@@ -138,6 +138,7 @@ impl Sample {
             activity: self.activity.clone(),
             interrupted: self.interrupted.clone(),
             scheduling: self.scheduling.clone(),
+            detail: self.detail.clone(),
             ..second()
         };
         let mut samples = [vec![self], vec![again; seconds - 1]].concat();

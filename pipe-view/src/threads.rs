@@ -98,5 +98,5 @@ These samples name no threads and have no wake-up delays: the file or the agent 
 this is a look-back. Profile live to get them.";
 
 pub const WITHOUT_STACKS: &str = "\
-these samples have no stacks: they were taken without --stacks or by an agent that predates it, or \
-they are a look-back";
+these samples have no stacks: they were taken without --stacks or by an agent that predates it, they \
+are a look-back, or the run ended while the agent was still reading symbols";

@@ -6,7 +6,8 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use pipe_tests::{Cgroup, Container, Footprint, Kubelet, Load, Scrape, Server, free_port};
+use pipe_tests::{Cgroup, Container, Footprint, Kubelet, Load, Profile, Scrape, Server, free_port};
+use procfs::process::Process;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 use crate::targets::Targets;
@@ -51,7 +52,7 @@ fn measure(count: usize, scrapes: u32, targets: &mut Targets) -> Result<()> {
     let server = Server::start(&[
         &kubelet.log_root(),
         &format!("--stream-port={}", free_port()),
-        // The look-back costs the same CPU at any length, and its memory has a bound of its own.
+        // What a full look-back adds is measured by the benchmark `look-back`.
         "--history=1s",
         &format!("--max-cgroups={}", (count * 2 + 500).max(4096)),
     ]);
@@ -129,7 +130,39 @@ fn measure(count: usize, scrapes: u32, targets: &mut Targets) -> Result<()> {
         let per_container = of(&format!("a container's count of {label} series"));
         targets.at_most(&per_container, most_series as f64, series_target, "");
     }
+
+    drop(server);
+    let cpu = with_stacks(&kubelet)? * 100.0;
+    println!("  profile --stacks, with its symbol reader: {cpu:.2}% of one core");
+    targets.at_most(&of("the CPU with stacks"), cpu, 3.0 * scale, "%");
     Ok(())
+}
+
+/// The share of a core that `profile` takes with everything on, once it has read the symbols.
+fn with_stacks(kubelet: &Kubelet) -> Result<f64> {
+    let profile = Profile::start(&["--stacks", &kubelet.log_root()]);
+    let used = || -> Result<Duration> {
+        let mut used = profile.process.schedstat().cpu;
+        for task in Process::new(profile.process.pid().cast_signed())?
+            .tasks()?
+            .flatten()
+        {
+            for child in task.children()? {
+                used += Duration::from_nanos(
+                    Process::new(child.cast_signed())?
+                        .schedstat()?
+                        .sum_exec_runtime,
+                );
+            }
+        }
+        Ok(used)
+    };
+    sleep(SCRAPE_INTERVAL / 3);
+    let (start, before) = (Instant::now(), used()?);
+    sleep(SCRAPE_INTERVAL);
+    Ok(used()?
+        .saturating_sub(before)
+        .div_duration_f64(start.elapsed()))
 }
 
 /// A pod with one container, and a sandbox that runs only as it starts.

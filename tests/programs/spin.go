@@ -1,10 +1,10 @@
 // Hashes for good, two calls deep.
 package main
 
-import "crypto/sha256"
+import "hash/adler32"
 
 //go:noinline
-func checksum(block []byte) byte { return sha256.Sum256(block)[0] }
+func checksum(block []byte) byte { return byte(adler32.Checksum(block)) }
 
 //go:noinline
 func handleOrder(block []byte) { block[0] = checksum(block) }

@@ -112,9 +112,25 @@ fn a_jvm_and_its_collector() {
         "{collector:?}"
     );
     assert!(
-        stacks.count(&app, |it| it.is_throttled && it.has(&["GangWorker"])
-            || it.is_throttled && it.has(&["WorkerThread"]))
+        stacks.count(&app, |it| it.is_throttled
+            && (it.has(&["GangWorker"]) || it.has(&["WorkerThread"])))
             > 0.0
+    );
+}
+
+#[test]
+fn a_jvm_that_keeps_no_frame_pointers_is_marked() {
+    let app = Cgroup::scratch().child("jvm");
+    let jvm = started_in(&app, &format!("java -Xmx256m {:?}", program("Spin.java")));
+    sleep(RUN);
+    output_of(Command::new("jcmd").args([&jvm.pid().to_string(), "Compiler.perfmap"]));
+    let stacks = profile();
+    std::fs::remove_file(format!("/tmp/perf-{}.map", jvm.pid())).unwrap();
+    stacks.assert_mostly(&app, 0.2, &["[missing frames]", "Spin."]);
+    assert!(
+        stacks.warnings.contains("PreserveFramePointer"),
+        "{}",
+        stacks.warnings
     );
 }
 

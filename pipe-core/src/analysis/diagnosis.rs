@@ -105,7 +105,9 @@ fn spent_quota(row: &Row, node: &Snapshot) -> Option<SpentQuota> {
 }
 
 fn quota_user(threads: &[&NamedThreads]) -> Option<QuotaUser> {
-    let busiest = |name: fn(&ThreadName) -> (&Arc<str>, Option<&Arc<str>>)| {
+    /// A process, or some of its threads.
+    type Name<'a> = (&'a Arc<str>, Option<&'a Arc<str>>);
+    let busiest = |name: fn(&ThreadName) -> Name| {
         let mut used = BTreeMap::<_, Duration>::new();
         for threads in threads {
             *used.entry(name(&threads.name)).or_default() += threads.throttled_period_cpu?;

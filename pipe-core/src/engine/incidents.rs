@@ -55,7 +55,9 @@ impl IncidentFinder {
         let (waited, elapsed) = (delta.waited.total(), moment.during.length());
         let runnable = delta.cpu + waited;
         let has_work = ratio(runnable, elapsed) >= 0.6 * f64::from(moment.active_threads.max(1));
-        let is_stalled = late.by_cause.total() * 100 > late.of && waited * 200 >= elapsed;
+        let waking: Duration = delta.wakeups.iter().map(|it| it.delay).sum();
+        let is_stalled =
+            late.by_cause.total() * 100 > late.of && (waited + waking) * 200 >= elapsed;
         let is_slowed = has_work && waited * 10 >= runnable;
         let is_interrupted = has_work && moment.interrupted * 3 >= delta.cpu.max(elapsed / 4);
         if !(is_stalled || is_slowed || is_interrupted) {
@@ -85,6 +87,7 @@ impl IncidentFinder {
         open.longest_wait = open.longest_wait.max(longest_wait);
         if is_stalled {
             open.late += late.by_cause;
+            open.waited[Cause::Wakeup] += waking;
         }
         if is_interrupted {
             open.interrupted += moment.interrupted;

@@ -38,6 +38,7 @@ struct Sum {
     throttled_period_cpu: Duration,
     is_unsampled: bool,
     have_all_slept: bool,
+    have_resumed: bool,
 }
 
 impl ThreadKeeper {
@@ -69,6 +70,8 @@ impl ThreadKeeper {
         let sums = self.groups.entry(id).or_default();
         let sum = sums.entry(group.name).or_default();
         sum.living = 0;
+        let have_all_slept = group.slept >= group.living.max(1);
+        let have_slept_twice = have_all_slept && group.sleeps >= 2 * group.slept;
         sum.merge(Sum {
             living: group.living.into(),
             ended: group.ended.into(),
@@ -76,7 +79,8 @@ impl ThreadKeeper {
             waited: group.waited,
             throttled_period_cpu: group.throttled_period_cpu.unwrap_or_default(),
             is_unsampled: group.throttled_period_cpu.is_none(),
-            have_all_slept: group.slept >= group.living.max(1),
+            have_all_slept,
+            have_resumed: have_slept_twice || sum.have_all_slept && !group.cpu.is_zero(),
         });
         if sums.len() > most {
             let mut ranked = Vec::from_iter(std::mem::take(sums));
@@ -135,7 +139,7 @@ impl ThreadKeeper {
             cpu: sum.cpu,
             waited: sum.waited,
             throttled_period_cpu: (!sum.is_unsampled).then_some(sum.throttled_period_cpu),
-            have_all_slept: sum.have_all_slept,
+            have_all_slept: sum.have_resumed,
         }));
         threads.sort_by_key(|it| std::cmp::Reverse((it.cpu, it.waited)));
         threads
@@ -158,5 +162,6 @@ impl Sum {
         self.throttled_period_cpu += other.throttled_period_cpu;
         self.is_unsampled |= other.is_unsampled;
         self.have_all_slept |= other.have_all_slept;
+        self.have_resumed |= other.have_resumed;
     }
 }

@@ -119,7 +119,9 @@ impl Window {
         self.knows_interrupts |= sample.interrupted.is_some();
         for &(cgroup, time) in sample.interrupted.iter().flatten() {
             let tally = self.tallies.entry(self.directory.container_of(cgroup));
-            tally.or_insert_with(|| Tally::new(&self.what_if)).interrupted += time;
+            tally
+                .or_insert_with(|| Tally::new(&self.what_if))
+                .interrupted += time;
         }
         add_caused(&mut self.caused, &deltas);
         for &(cgroup, held) in sample.merged.iter().flat_map(|it| &it.unlisted) {

@@ -26,7 +26,8 @@ pub struct NamedThreads {
     pub waited: Duration,
     /// What they ran in periods whose quota ran out. `None` where that was not sampled.
     pub throttled_period_cpu: Option<Duration>,
-    /// Whether there was a second in which all of them went to sleep, though none was new.
+    /// Whether there was a second in which all of them went to sleep, though none was new, and
+    /// more work came afterwards. A job that has finished does not count.
     pub have_all_slept: bool,
 }
 
@@ -49,7 +50,8 @@ pub enum Flaw {
     Unreadable,
 }
 
-/// The flaws that show in at least a fifth of a process's samples, each with that share.
+/// The flaws that show in at least a fifth of a process's samples, each with that share. A process
+/// with only a few samples is not worth a remedy.
 pub fn flaws(stacks: &[(StackKey, u64)]) -> Vec<(&str, Flaw, f64)> {
     let (mut all, mut flawed) = (BTreeMap::<_, u64>::new(), BTreeMap::<_, u64>::new());
     for (stack, samples) in stacks {
@@ -60,6 +62,7 @@ pub fn flaws(stacks: &[(StackKey, u64)]) -> Vec<(&str, Flaw, f64)> {
     }
     let shares = flawed
         .into_iter()
+        .filter(|(key, _)| all[key.0] >= 10)
         .map(|(key, samples)| (key.0, key.1, samples as f64 / all[key.0] as f64));
     shares.filter(|it| it.2 >= 0.2).collect()
 }

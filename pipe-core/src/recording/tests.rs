@@ -118,7 +118,6 @@ fn threads_stacks_and_names_of_containers_come_back_and_their_fixture_still_read
     let samples = run_with_detail(5).into_iter();
     let mut written = vec![Message::Node(NodeIndex(0), node("n1"))];
     written.extend(samples.map(|it| Message::Sample(NodeIndex(0), it)));
-    std::fs::write("../tests/fixtures/version-1-detail.pipe", encode(&written)).unwrap(); //WRITE
     for bytes in [&encode(&written), DETAIL_FIXTURE] {
         assert_eq!(read(bytes, 100), Ok((written.clone(), Damage::default())));
     }

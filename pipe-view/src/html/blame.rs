@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use pipe_core::model::container::{Container, ContainerId};
 use pipe_core::model::report::Finding;
+use pipe_core::model::snapshot::Row;
 use serde::Serialize;
 
 use super::charts::seconds;
@@ -28,6 +29,8 @@ pub struct Blame<'a> {
     contents: &'a Contents<'a>,
     /// The page's rows in their order, and then those that are only culprits or victims.
     pub parties: Vec<Party>,
+    /// Each party's row, if it has one.
+    pub rows: Vec<Option<&'a Row>>,
     positions: HashMap<Key, usize>,
     /// Each culprit's greatest victims, among all the rows of its node.
     victims: HashMap<Key, Vec<(ContainerId, &'a Container, Duration)>>,
@@ -49,6 +52,7 @@ impl<'a> Blame<'a> {
         let mut blame = Self {
             contents,
             parties: Vec::new(),
+            rows: Vec::new(),
             positions: HashMap::new(),
             victims,
         };
@@ -81,7 +85,9 @@ impl<'a> Blame<'a> {
             if let nodes @ [_, _, ..] = &self.contents.report.nodes[..] {
                 name += &format!(" on {}", nodes[node].node.name);
             }
-            let caused = self.contents.snapshots[node].row(id).map(|row| row.caused);
+            let row = self.contents.snapshots[node].row(id);
+            let caused = row.map(|row| row.caused);
+            self.rows.push(row);
             (self.parties).push(Party(printable(&name), seconds(caused.unwrap_or_default())));
             self.parties.len() - 1
         })

@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use super::blame::{Blame, Party, Share};
 use super::charts::{Charts, json_bytes, seconds};
+use super::code::Code;
 use super::row::Row;
 use crate::contents::Contents;
 use crate::text::band;
@@ -34,6 +35,7 @@ pub struct Data {
     merged: Vec<Vec<[f64; 2]>>,
     parties: Vec<Party>,
     rows: Vec<Details>,
+    code: Code,
     /// One for each row.
     charts: Vec<Charts>,
 }
@@ -65,6 +67,19 @@ impl Data {
 
         let mut blame = Blame::new(contents, rows.iter().map(|row| row.finding));
         let details = rows.iter().map(|row| Details::new(row, &mut blame, placed));
+        let details = Vec::from_iter(details);
+        let mut parties = Vec::from_iter(blame.rows.iter().map(|row| row.map(|it| (it, false))));
+        for (at, own) in details
+            .iter()
+            .enumerate()
+            .filter(|&(at, _)| rows[at].stands_out)
+        {
+            for party in own.culprits.iter().map(|it| it.0).chain([at]) {
+                parties[party]
+                    .iter_mut()
+                    .for_each(|(_, stands_out)| *stands_out = true);
+            }
+        }
         let mut data = Self {
             started: seconds(since(SystemTime::UNIX_EPOCH, start)),
             span: seconds(ends.max().unwrap_or_default().max(SLICE)),
@@ -73,7 +88,8 @@ impl Data {
             merged: (contents.snapshots.iter())
                 .map(|node| node.merged.iter().map(placed).collect())
                 .collect(),
-            rows: details.collect(),
+            rows: details,
+            code: Code::new(&parties),
             parties: blame.parties,
             charts: Vec::new(),
         };

@@ -5,6 +5,7 @@
 
 mod blame;
 mod charts;
+mod code;
 mod data;
 mod row;
 
@@ -28,11 +29,12 @@ const CARDS: usize = 3;
 const INCIDENTS: usize = 12;
 const COMPARED: usize = 12;
 
-const SCRIPTS: [&str; 6] = [
+const SCRIPTS: [&str; 7] = [
     include_str!("script/common.js"),
     include_str!("script/plot.js"),
     include_str!("script/charts.js"),
     include_str!("script/blame.js"),
+    include_str!("script/code.js"),
     include_str!("script/detail.js"),
     include_str!("script/page.js"),
 ];
@@ -98,6 +100,10 @@ impl Page<'_> {
 
     fn lacks_settings(&self) -> bool {
         self.report.nodes.iter().any(|node| !node.has_settings)
+    }
+
+    fn lacks_threads(&self) -> bool {
+        (self.contents.snapshots.iter()).any(|node| node.coverage.threads.is_zero())
     }
 
     fn cards(&self) -> &[Row<'_>] {

@@ -31,6 +31,8 @@ pub struct Controls {
     /// The cursor stays on the top row until it is moved, and then follows its row.
     chosen: Option<RowKey>,
     open: bool,
+    /// While the opened row shows all its threads: the first on the screen.
+    pub threads: Option<usize>,
 }
 
 impl Controls {
@@ -81,13 +83,17 @@ impl Controls {
             (KeyCode::Backspace, true) => drop(self.search.pop()),
             (KeyCode::Enter, true) => self.typing = false,
             (KeyCode::Char('q'), _) => return ControlFlow::Break(()),
+            (KeyCode::Char('t'), _) if self.open => self.threads = self.threads.xor(Some(0)),
+            (KeyCode::Esc | KeyCode::Enter | KeyCode::Left, _) if self.threads.is_some() => {
+                self.threads = None
+            }
             (KeyCode::Esc | KeyCode::Enter | KeyCode::Left, _) if self.open => self.open = false,
             (KeyCode::Esc, _) => (self.search, self.typing) = (String::new(), false),
             (KeyCode::Enter | KeyCode::Right, false) => {
                 self.step(0, board);
                 self.open = self.chosen.is_some();
             }
-            (KeyCode::Char('/'), _) => (self.typing, self.open) = (true, false),
+            (KeyCode::Char('/'), _) => (self.typing, self.open, self.threads) = (true, false, None),
             (KeyCode::Char('p' | ' '), _) => board.toggle_pause(),
             (KeyCode::Char('s'), _) => {
                 self.order = match self.order {
@@ -111,6 +117,13 @@ impl Controls {
 
     fn step(&mut self, by: isize, board: &Board) {
         let (rows, cursor) = self.arrange(board);
+        if let Some(first) = &mut self.threads {
+            let last = rows
+                .get(cursor)
+                .map_or(0, |it| it.row.threads.len().saturating_sub(1));
+            *first = first.saturating_add_signed(by).min(last);
+            return;
+        }
         let row = rows.get(cursor.saturating_add_signed(by)).or(rows.last());
         self.chosen = row.map(|row| board.key(row));
     }
@@ -124,8 +137,15 @@ impl Controls {
                 ("enter", "keep"),
                 ("esc", "clear"),
             ],
+            _ if self.threads.is_some() => &[
+                ("esc", "back"),
+                ("↑↓", "scroll"),
+                ("p", "pause"),
+                ("q", "quit"),
+            ],
             (_, true) => &[
                 ("esc", "back"),
+                ("t", "all threads"),
                 ("↑↓", "other rows"),
                 ("p", "pause"),
                 ("q", "quit"),

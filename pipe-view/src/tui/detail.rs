@@ -1,4 +1,4 @@
-//! The screen of one container: its waits over time, its culprits and its worst waits.
+//! The screen of one container: its waits over time, its threads, its culprits and its worst waits.
 
 use std::time::Duration;
 
@@ -14,13 +14,20 @@ use ratatui::widgets::{Paragraph, Wrap};
 
 use super::board::{Board, History, RowKey};
 use super::style::Palette;
-use crate::text::{band, duration, percent, printable, shorten};
-use crate::{advice, words};
+use crate::text::{band, columns, duration, percent, printable, shorten};
+use crate::{advice, threads, words};
 
 const SHADES: [&str; 4] = ["░", "▒", "▓", "█"];
 const GUTTER: usize = 8;
 
-pub fn draw(frame: &mut Frame, area: Rect, board: &Board, key: &RowKey, palette: Palette) {
+/// With `first_thread`, it shows only threads, from that one on.
+pub fn draw(
+    frame: &mut Frame,
+    area: Rect,
+    board: &Board,
+    (key, first_thread): (&RowKey, Option<usize>),
+    palette: Palette,
+) {
     let name = match board.report.nodes.len() {
         1 => format!("{} ", key.label),
         _ => format!("{} on {} ", key.label, key.node),
@@ -30,6 +37,14 @@ pub fn draw(frame: &mut Frame, area: Rect, board: &Board, key: &RowKey, palette:
         let gone = Line::from_iter([name, "has not run or waited lately.".into()]);
         return frame.render_widget(gone, area);
     };
+    if let Some(first) = first_thread {
+        let mut lines = vec![Line::from(name)];
+        lines.extend(thread_lines(&finding.row, first, area.height));
+        if finding.row.threads.is_empty() {
+            lines.extend(threads::WITHOUT_THREADS.lines().map(Line::from));
+        }
+        return frame.render_widget(Paragraph::new(lines), area);
+    }
     let History {
         now,
         waits: heats,
@@ -38,6 +53,7 @@ pub fn draw(frame: &mut Frame, area: Rect, board: &Board, key: &RowKey, palette:
     let row = &finding.row;
 
     let listed = (area.height / 6).clamp(1, 8);
+    let busiest = (area.height / 10).clamp(1, 8).min(row.threads.len() as u16);
     let advised = board.advised(finding);
     let mut sentence = words::sentence(&advised);
     if let Some(action) = advice::actions(&advised).first() {
@@ -55,10 +71,15 @@ pub fn draw(frame: &mut Frame, area: Rect, board: &Board, key: &RowKey, palette:
         Length(2),
         Length(advice_lines),
         Fill(1),
+        Length(if row.threads.is_empty() {
+            0
+        } else {
+            1 + busiest
+        }),
         Length(1 + listed.min(row.culprits.len().max(1) as u16)),
         Length(1 + listed),
     ];
-    let [summary, advice, heat, blame, waits] = Layout::vertical(heights).areas(area);
+    let [summary, advice, heat, own, blame, waits] = Layout::vertical(heights).areas(area);
 
     let lost = format!(
         ", stall {}, lost {} of its runnable time",
@@ -86,6 +107,7 @@ pub fn draw(frame: &mut Frame, area: Rect, board: &Board, key: &RowKey, palette:
         heatmap(&heats, now, heat, palette),
         heat,
     );
+    section("Busiest threads", thread_lines(row, 0, busiest), own);
     section("Culprits", culprits(row, palette), blame);
     let worst = worst_waits.iter().map(|wait| worst_wait(wait, now));
     section("Worst waits", worst.collect(), waits);
@@ -137,6 +159,23 @@ fn heatmap(
         width.saturating_sub(9)
     );
     grid.iter().map(line).chain([axis.dim().into()]).collect()
+}
+
+fn thread_lines(row: &Row, first: usize, count: u16) -> Vec<Line<'static>> {
+    let cells = |it| {
+        threads::cells(it, row)
+            .iter()
+            .map(|cell| printable(cell))
+            .collect()
+    };
+    let table = columns(
+        row.threads.iter().skip(first).take(count.into()).map(cells),
+        4,
+    );
+    table
+        .lines()
+        .map(|line| Line::from(format!("  {line}")))
+        .collect()
 }
 
 fn culprits(row: &Row, palette: Palette) -> Vec<Line<'static>> {

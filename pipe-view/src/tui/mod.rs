@@ -122,7 +122,13 @@ impl Top {
 
         frame.render_widget(self.title(), title);
         match self.controls.opened() {
-            Some(key) => detail::draw(frame, body, &self.board, key, self.palette),
+            Some(key) => detail::draw(
+                frame,
+                body,
+                &self.board,
+                (key, self.controls.threads),
+                self.palette,
+            ),
             None => list::draw(frame, body, &self.board, &mut self.controls, self.palette),
         }
         for (note, line) in notes.into_iter().zip(warnings.rows()) {

@@ -1,6 +1,6 @@
 use pipe_core::model::sample::Sample;
 use pipe_core::recording::NodeIndex;
-use pipe_core::recording::fixtures::{node, run};
+use pipe_core::recording::fixtures::{node, run, run_with_detail};
 use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 use ratatui::crossterm::event::KeyCode;
@@ -57,6 +57,23 @@ fn the_most_harmed_row_is_first_until_another_order_is_chosen() {
     assert!(first("").contains("shop/cart-2/app"));
     assert!(first("ssss").contains("docker:"));
     assert!(first("/CART-3\n").contains("shop/cart-3/app"));
+}
+
+#[test]
+fn the_detail_has_the_busiest_threads_and_a_key_shows_all() {
+    let mut top = top(&run_with_detail(5));
+    let detail = screen(&mut top, "/cart-2\n\n", (100, 30));
+    assert!(
+        detail.contains("Busiest threads") && detail.contains("gzip"),
+        "{detail}"
+    );
+    let all = screen(&mut top, "t", (100, 30));
+    assert!(
+        all.contains("gzip") && all.contains("wörker;<b>\\u{1b}"),
+        "{all}"
+    );
+    assert!(!screen(&mut top, "j", (100, 30)).contains("gzip"));
+    assert!(screen(&mut top, "t", (100, 30)).contains("Worst waits"));
 }
 
 #[test]

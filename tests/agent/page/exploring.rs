@@ -6,6 +6,7 @@ use tempfile::NamedTempFile;
 
 use super::page_of;
 use crate::made_up::{BACKUP, CART, merged, recording, seconds, spike};
+use crate::recordings::FIXTURE;
 
 const SCREENS: [(u32, u32); 2] = [(1280, 800), (390, 800)];
 
@@ -46,6 +47,37 @@ fn a_spike_in_a_look_back_can_be_found_zoomed_shared_and_read() {
         the_keys_alone_reach_every_value,
     ];
     on_each_screen(&page_of(merged(&spike()), &[]), &steps);
+}
+
+#[test]
+fn the_flame_graph_zooms_searches_and_keeps_names_as_text() {
+    let step = |browser: &mut Browser| {
+        assert!(
+            browser
+                .texts("#threads td.name")
+                .iter()
+                .any(|it| it.contains("wörker;<b>"))
+        );
+        assert!(browser.texts("#flaws p")[0].contains("-fno-omit-frame-pointer"));
+        let boxes = browser.texts("#flames button");
+        assert_eq!(boxes[..2], ["all", "throttled periods"]);
+        assert!(boxes.contains(&"</script>a;b".to_owned()), "{boxes:?}");
+
+        browser.click("#flames [title^='[missing frames]']");
+        let zoomed = browser.texts("#flames button");
+        assert_eq!(zoomed[3..], ["[missing frames]", "</script>a;b"]);
+        let widths = "new Set([...find('#flames').children].map(it => it.offsetWidth)).size";
+        assert_eq!(browser.eval(widths), 1);
+        browser.click("#flames button");
+        assert_eq!(browser.texts("#flames button"), boxes);
+
+        browser.click("#stacks input");
+        browser.type_text("SCRIPT");
+        assert_eq!(browser.texts("#flames .found"), ["</script>a;b"]);
+        assert!(browser.texts("#stacks output")[0].starts_with("Found in 24 samples"));
+    };
+    let page = page_of(FIXTURE.replace(".pipe", "-detail.pipe"), &["--pod=cart-2"]);
+    on_each_screen(&page, &[step]);
 }
 
 fn a_drag_zooms_every_chart(browser: &mut Browser) {

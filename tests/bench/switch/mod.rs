@@ -21,6 +21,7 @@ use crate::targets::Targets;
 
 /// The most that Pipe may add to a switch, as a share of what runqlat adds.
 const TARGET: f64 = 0.25;
+const TARGET_WITH_STACKS: f64 = 0.75;
 
 /// The load has this CPU to itself. The benchmark and the profilers' processes use the next.
 const LOADED_CPU: usize = 0;
@@ -84,7 +85,7 @@ fn compare(workload: Workload, arguments: &Arguments, targets: &mut Targets) -> 
     }
 
     let [whole, inside] = [whole, inside].map(|it| Vec::from_iter(it.into_iter().map(Best::of)));
-    let (bare, runqlat, pipe) = (whole[0], whole[2], whole[3]);
+    let (bare, runqlat) = (whole[0], whole[2]);
     println!(
         "\n{}: {}; a switch takes {bare} ns",
         name.get_name(),
@@ -110,12 +111,17 @@ fn compare(workload: Workload, arguments: &Arguments, targets: &mut Targets) -> 
     }
 
     // hackbench works for so long between switches that it hides what any profiler adds.
-    let (cost, share) = match workload {
-        Workload::Hackbench => ("time inside programs", inside[3].share_of(inside[2])),
-        _ => ("added time", pipe.less(bare).share_of(runqlat.less(bare))),
-    };
-    let what = format!("the {cost} per switch under {}", name.get_name());
-    targets.at_most_within(&what, share, TARGET, " of runqlat's");
+    for (at, how, target) in [(3, "", TARGET), (4, ", with stacks", TARGET_WITH_STACKS)] {
+        let (cost, share) = match workload {
+            Workload::Hackbench => ("time inside programs", inside[at].share_of(inside[2])),
+            _ => (
+                "added time",
+                whole[at].less(bare).share_of(runqlat.less(bare)),
+            ),
+        };
+        let what = format!("the {cost} per switch under {}{how}", name.get_name());
+        targets.at_most_within(&what, share, target, " of runqlat's");
+    }
     Ok(())
 }
 

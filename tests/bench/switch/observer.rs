@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use aya::programs::BtfTracePoint;
 use aya::{Btf, Ebpf};
-use pipe_tests::{Background, Server, binary, descriptors, wait_until};
+use pipe_tests::{Background, Profile, Server, binary, descriptors, wait_until};
 
 #[derive(Clone, Copy)]
 pub enum Observer<'a> {
@@ -15,6 +15,8 @@ pub enum Observer<'a> {
     EmptyHook,
     Runqlat,
     Pipe,
+    /// `profile --stacks`, which has every program attached.
+    Everything,
     /// Another build of `pipe-agent`.
     OtherPipe(&'a Path),
 }
@@ -23,10 +25,17 @@ pub enum Observer<'a> {
 pub enum Attached {
     Here(#[expect(dead_code, reason = "held until dropped")] Option<Ebpf>),
     In(Background),
+    Profiling(Profile),
 }
 
 impl Observer<'_> {
-    pub const USUAL: [Self; 4] = [Self::Nothing, Self::EmptyHook, Self::Runqlat, Self::Pipe];
+    pub const USUAL: [Self; 5] = [
+        Self::Nothing,
+        Self::EmptyHook,
+        Self::Runqlat,
+        Self::Pipe,
+        Self::Everything,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -34,13 +43,14 @@ impl Observer<'_> {
             Self::EmptyHook => "empty hook",
             Self::Runqlat => "runqlat",
             Self::Pipe => "Pipe",
+            Self::Everything => "with stacks",
             Self::OtherPipe(_) => "other Pipe",
         }
     }
 
     /// Pipe's caps on events take their lasting value with its first sample.
     pub fn settling_time(self) -> Duration {
-        let is_pipe = matches!(self, Self::Pipe | Self::OtherPipe(_));
+        let is_pipe = matches!(self, Self::Pipe | Self::Everything | Self::OtherPipe(_));
         Duration::from_millis(if is_pipe { 1050 } else { 0 })
     }
 
@@ -57,6 +67,7 @@ impl Observer<'_> {
                 Attached::In(runqlat)
             }
             Self::Pipe => Attached::In(Server::start(&[]).process),
+            Self::Everything => Attached::Profiling(Profile::start(&["--stacks"])),
             Self::OtherPipe(agent) => {
                 Attached::In(Server::spawn(Command::new(agent).arg("serve")).process)
             }
@@ -70,6 +81,7 @@ impl Attached {
         let pid = match self {
             Self::Here(_) => process::id(),
             Self::In(process) => process.pid(),
+            Self::Profiling(profile) => profile.process.pid(),
         };
         let by_program = descriptors(pid, "prog_id:", "run_time_ns:");
         Duration::from_nanos(by_program.values().sum())

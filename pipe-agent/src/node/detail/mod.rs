@@ -101,9 +101,9 @@ impl DetailReader {
         is_last: bool,
     ) -> Detail {
         self.periods.add(episodes, reading.now, cgroups);
-        if let Some(sampler) = &mut self.sampler {
-            self.held.extend(sampler.take(is_last));
-        }
+        let named = self.sampler.as_mut().and_then(|it| it.take(is_last));
+        let is_keeping_up = named.is_some();
+        self.held.extend(named.into_iter().flatten());
         let mut sampled = threads::SampleCounts::default();
         let mut stacks = BTreeMap::<(_, ThreadName, _, _), u32>::new();
         let is_decided = |it: &mut Sampled| is_last || self.periods.has_ended(&it.sample, cgroups);
@@ -118,6 +118,8 @@ impl DetailReader {
                 .entry((cgroup, name, is_throttled, frames))
                 .or_default() += 1;
         }
+        // A reader may leave before the samples come, and must not take that for an idle node.
+        let has_stacks = self.wanted == Wanted::Stacks && (is_keeping_up || !stacks.is_empty());
         let stacks = stacks.into_iter();
         let stacks = stacks.map(|((cgroup, name, is_throttled, frames), samples)| Stack {
             cgroup,
@@ -136,7 +138,7 @@ impl DetailReader {
         Detail {
             threads: reading.threads.map(|it| it.into_groups(sampled, cgroups)),
             wakeups: reading.wakeups.into_iter().map(counted).collect(),
-            stacks: (self.wanted == Wanted::Stacks).then(|| stacks.collect()),
+            stacks: has_stacks.then(|| stacks.collect()),
             lost_exits,
             lost_samples,
         }

@@ -65,15 +65,20 @@ impl Sampler {
         })
     }
 
-    /// What has been named so far or, with `is_last`, all that was sampled.
-    pub fn take(&mut self, is_last: bool) -> Vec<Sampled> {
+    /// What has been named since the last call or, with `is_last`, all that was sampled. `None` if
+    /// the thread has been waiting for symbols all that time.
+    pub fn take(&mut self, is_last: bool) -> Option<Vec<Sampled>> {
         if !is_last {
-            return self.batches.try_iter().flatten().collect();
+            let mut batches = self.batches.try_iter().peekable();
+            return batches
+                .peek()
+                .is_some()
+                .then(|| batches.flatten().collect());
         }
         self.deadline
             .get_or_init(|| Instant::now() + PATIENCE_AT_END);
         self.keep_going = None;
-        self.batches.iter().flatten().collect()
+        Some(self.batches.iter().flatten().collect())
     }
 }
 

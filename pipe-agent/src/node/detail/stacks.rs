@@ -160,10 +160,28 @@ impl<'a> Walk<'a> {
         }
         // A thread's first function has no frame either, but some function below it has.
         let has = |frame| chain.iter().any(|it| it.has_frame == Some(frame));
-        if !has(true) && (has(false) || chain.len() <= 1) {
-            frames.push(frame::MISSING.into());
-        } else if chain.len() >= USER_FRAMES {
+        let is_cut = chain.last().is_some_and(|it| !may_begin_a_thread(it));
+        if chain.len() >= USER_FRAMES {
             frames.push(frame::TOO_DEEP.into());
+        } else if is_cut || !has(true) && (has(false) || chain.len() <= 1) {
+            frames.push(frame::MISSING.into());
+        }
+    }
+}
+
+/// A walk that ends in any other function has lost its way there.
+fn may_begin_a_thread(outermost: &Symbol) -> bool {
+    let name = &*outermost.name;
+    match outermost.has_frame {
+        // Nothing is known of a function without a symbol, such as libc's that calls `main`.
+        None => true,
+        // A perf map named it, and generated code is always called from somewhere.
+        Some(_) if outermost.start.is_none() => false,
+        Some(_) => {
+            name == "main"
+                || ["start", "clone", "runtime."]
+                    .iter()
+                    .any(|it| name.contains(it))
         }
     }
 }
@@ -219,6 +237,9 @@ mod tests {
             "main;serve;[missing frames];[lib.so]"
         );
         assert_eq!(folded(&[610, 950], 0), "[missing frames];bare");
+        // Assembly may set up a frame, and then use the register for something else.
+        assert_eq!(folded(&[310, 950], 0), "[missing frames];hash");
+        assert_eq!(folded(&[310, 650, 950], 0), "[missing frames];bare;hash");
         assert_eq!(
             folded(&[610, 650], 0),
             "[missing frames];bare;[missing frames];bare"

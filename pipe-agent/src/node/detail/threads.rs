@@ -199,7 +199,7 @@ mod tests {
     use super::*;
 
     fn thread(id: u64, started_at: u64, name: &str, ran: u64) -> ThreadTimes {
-        let padded = |name: &str| std::array::from_fn(|at| name.bytes().nth(at).unwrap_or(0));
+        let padded = |name: &str| std::array::from_fn(|at| *name.as_bytes().get(at).unwrap_or(&0));
         ThreadTimes {
             cgroup_id: 7,
             started_at,

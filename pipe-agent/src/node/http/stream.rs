@@ -1,5 +1,6 @@
 //! `/api/v1/stream`: the look-back and the live samples, as a recording over HTTP.
 
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::io;
 use std::net::Ipv4Addr;
@@ -225,8 +226,22 @@ async fn respond(
     shared.connected.notify_one();
 
     let held = past.duration.as_secs_f64().round() as u64;
-    let mut notes = shared.warnings.borrow().clone();
-    notes.extend(mismatch(&shared.node, Duration::from_secs(held), since));
+    let (short, wanted) = (
+        mismatch(&shared.node, Duration::from_secs(held), since),
+        wish.wanted,
+    );
+    // A refusal of what this reader wants comes only after it has asked.
+    let notes = move || {
+        let mut notes = shared.warnings.borrow().clone();
+        notes.extend(short.clone());
+        if shared.wishes.most_at(Instant::now()) < wanted {
+            let node = &shared.node;
+            notes.push(format!(
+                "node {node} stopped measuring threads after 15 minutes; start again to get more"
+            ));
+        }
+        notes
+    };
     let (chunks, mut body) = mpsc::channel(1);
     tokio::spawn(async move {
         let _held = (place, wish);
@@ -268,7 +283,7 @@ type Chunks = mpsc::Sender<Result<Bytes, Infallible>>;
 
 async fn feed(
     chunks: &Chunks,
-    notes: Vec<String>,
+    notes: impl Fn() -> Vec<String>,
     past: Vec<Bytes>,
     mut live: broadcast::Receiver<Published>,
     mut ahead: Duration,
@@ -276,10 +291,17 @@ async fn feed(
 ) -> anyhow::Result<()> {
     send(chunks, file_header()).await?;
     let mut sent = FrameCounts::default();
-    for text in notes {
-        sent.add(Kind::NOTE);
-        send(chunks, note_frame(&text)?).await?;
-    }
+    let mut said = HashSet::new();
+    let mut say_news = async |sent: &mut FrameCounts| {
+        for text in notes() {
+            if said.insert(text.clone()) {
+                sent.add(Kind::NOTE);
+                send(chunks, note_frame(&text)?).await?;
+            }
+        }
+        anyhow::Ok(())
+    };
+    say_news(&mut sent).await?;
     for frame in past {
         sent.add(Kind::of(&frame));
         send(chunks, frame).await?;
@@ -291,6 +313,7 @@ async fn feed(
             measured,
             frames,
         } = live.recv().await?;
+        say_news(&mut sent).await?;
         let has_begun = measured >= begins_with;
         let is_names = |it: &&Bytes| matches!(Kind::of(it), Kind::CHECKPOINT | Kind::NAMES);
         for frame in frames.iter().filter(|it| has_begun || is_names(it)) {

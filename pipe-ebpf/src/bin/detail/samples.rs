@@ -77,8 +77,10 @@ fn take_stack<const MOST: usize>(
     let bytes =
         unsafe { bpf_get_stack(context.as_ptr(), frames.cast(), room as u32, flags.into()) };
     // An error is negative, and so counts as none.
-    match opaque(bytes as u64) as usize {
-        bytes if bytes <= room => bytes,
+    let bytes = match opaque(bytes as u64) {
+        bytes if bytes <= room as u64 => bytes,
         _ => 0,
-    }
+    };
+    // Or the compiler adds to it before the check, and an older verifier loses the bound.
+    opaque(bytes) as usize
 }

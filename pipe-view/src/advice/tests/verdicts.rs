@@ -1,3 +1,5 @@
+use pipe_core::model::detail::{Detail, Wakeups};
+use pipe_core::model::histogram::Histogram;
 use pipe_core::model::identity::{CgroupId, Description};
 use pipe_core::model::report::AdvisedLimit;
 use pipe_core::model::sample::Activity;
@@ -21,6 +23,24 @@ fn each_cause_has_its_verdict() {
     assert_says(&crowded, "self", "4.0 to a CPU");
     let drowsy = alone(host("/a"), ran(1, 100).woken_in(50));
     assert_says(&drowsy, "wakeup", "idle states");
+}
+
+#[test]
+fn slow_wake_ups_harm_a_row_that_never_waits() {
+    let mut delays = Histogram::default();
+    (0..40).for_each(|_| delays.record(ms(10)));
+    let mut second = second().describing(1, host("/a")).with(ran(1, 100));
+    second.detail = Some(Box::new(Detail {
+        wakeups: vec![Wakeups {
+            cgroup: CgroupId(1),
+            delays,
+            delay: ms(400),
+        }],
+        ..Detail::default()
+    }));
+    let drowsy = judge(second.lasting(10));
+    assert_says(&drowsy, "wakeup", "idle states");
+    assert_eq!(drowsy.row.incidents.listed.len(), 1);
 }
 
 #[test]

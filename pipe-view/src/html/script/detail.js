@@ -32,6 +32,7 @@ function drawDetail() {
   find("#worst table").hidden = !waits.length;
   find("#worst .empty").hidden = waits.length > 0;
   drawNeighbors();
+  offerCode();
   drawCharts();
 }
 

@@ -158,6 +158,8 @@ if (rows.length) {
   find("#back").onclick = () => goTo(find("#rows [tabindex='0']") ?? find("#filter"));
   find("#more").onclick = () => ((rowsAllowed *= 4), draw());
   find("#filter").oninput = filter;
+  find("#code select").onchange = drawCode;
+  find("#stacks input").oninput = markMatches;
   document.onclick = click;
   document.onkeydown = press;
   addEventListener("hashchange", () => readAddress() && goTo(find("#detail")));

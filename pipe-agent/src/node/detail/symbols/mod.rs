@@ -80,7 +80,13 @@ impl Symbolizer {
         }
         let whose =
             (process.as_ref()).map_or("the kernel".into(), |it| format!("process {}", it.id));
-        match self.ask(&(process.clone(), addresses.to_vec())) {
+        let (question, is_fresh) = ((process.clone(), addresses.to_vec()), self.child.is_none());
+        let answer = match self.ask(&question) {
+            // It may have been the files of other processes that filled the child's memory.
+            Err(error) if !is_fresh && error.kind() != ErrorKind::TimedOut => self.ask(&question),
+            answer => answer,
+        };
+        match answer {
             Ok(Ok(symbols)) => return Some(symbols),
             Ok(Err(reason)) => tracing::debug!("no symbols for {whose}: {reason}"),
             Err(error) => {
@@ -107,7 +113,10 @@ impl Symbolizer {
             if error.kind() != ErrorKind::WouldBlock {
                 return Err(error);
             } else if asked_at.elapsed() >= PATIENCE || self.is_late() {
-                return Err(io::Error::other("reading them took too long"));
+                return Err(io::Error::new(
+                    ErrorKind::TimedOut,
+                    "reading them took too long",
+                ));
             }
         }
         let died = |_| io::Error::other("a file is damaged, or needs too much memory");
