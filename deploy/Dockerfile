@@ -6,6 +6,7 @@ COPY . .
 RUN cargo xtask build
 
 FROM scratch
-COPY --from=build /src/target/release/pipe-agent /src/LICENSE-APACHE /src/LICENSE-MIT /
+COPY --from=build /src/target/release/pipe-agent /src/target/release/kubectl-pipe /
+COPY --from=build /src/LICENSE-APACHE /src/LICENSE-MIT /
 ENTRYPOINT ["/pipe-agent"]
 CMD ["serve"]

@@ -163,7 +163,7 @@ spec:
             failureThreshold: 4
           resources:
             limits:
-              memory: 256Mi
+              memory: 448Mi
             requests:
               cpu: 50m
               memory: 96Mi

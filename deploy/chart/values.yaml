@@ -46,7 +46,8 @@ resources:
     # Enough for 64 CPUs. docs/scale.md has other sizes of node.
     memory: 96Mi
   limits:
-    memory: 256Mi
+    # With room for the 160Mi that reading symbols may take.
+    memory: 448Mi
 
 updateStrategy:
   # RollingUpdate or OnDelete.
@@ -68,6 +69,50 @@ excludedNodes:
   type: [virtual-kubelet]
 podLabels: {}
 podAnnotations: {}
+
+# Keeps the requests of namespaces labelled `pipe/requests: auto` right. See docs/control.md.
+controller:
+  enabled: false
+  # The Prometheus that scrapes the agents and has the chart's rules.
+  prometheus: http://prometheus-operated.monitoring:9090
+  # One leads, and all answer for the webhook.
+  replicas: 2
+  interval: 5m
+  window: 7d
+  # Only log what would be done. The controller then gets no right to write.
+  dryRun: false
+  webhook:
+    enabled: true
+    port: 19476
+  # Of the metrics and the probes.
+  port: 19475
+  business:
+    # PromQL for one figure of the whole business, and its value at the coming peak.
+    query: ""
+    peak: null
+  # A ConfigMap in the release's namespace, whose key peaks.csv is as for --peak-rps-file.
+  peaksConfigMap: ""
+  rebalance:
+    enabled: false
+    maxEvictionsPerHour: 30
+  # Such as --max-width=10, or --prometheus-token-file with a volume below.
+  extraArgs: []
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  resources:
+    requests:
+      cpu: 100m
+      memory: 128Mi
+    limits:
+      # Enough for 80,000 pods.
+      memory: 768Mi
+  priorityClassName: ""
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+  podLabels: {}
+  podAnnotations: {}
 
 # Renders the namespace too, labelled for Pod Security Admission. For `helm template` only:
 # `helm install` needs the namespace before it starts.

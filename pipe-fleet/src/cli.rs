@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use crate::cluster::connection::Connection;
 use crate::remote::{profile, top};
-use crate::{complete, rebalance, sizing, width};
+use crate::{complete, control, rebalance, sizing, width};
 use clap::{CommandFactory, Parser, Subcommand};
 use pipe_view::cli::{completions, report};
 
@@ -36,6 +36,8 @@ enum Command {
     Advise(sizing::command::Args),
     /// Plan moves off hot nodes; only --apply evicts
     Rebalance(rebalance::command::Args),
+    /// Keep the requests of enrolled namespaces right, and the pool level, without end
+    Control(Box<control::command::Args>),
     /// Print a shell's completion script
     #[command(after_help = completions::examples("kubectl-pipe"))]
     Completions(completions::Args),
@@ -58,6 +60,7 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Completions(args) => completions::run::<Cli>(args),
         Command::Fleet(args) => width::command::run(args, &cli.connection).await,
         Command::Advise(args) => sizing::command::run(args, &cli.connection).await,
+        Command::Control(args) => control::command::run(*args, &cli.connection).await,
         Command::Rebalance(args) => rebalance::command::run(args, &cli.connection).await,
     }
 }

@@ -55,7 +55,8 @@ pub struct PoolArgs {
     pub node_selector: Option<String>,
 
     /// The time over which use is averaged
-    #[arg(long, default_value = "30m", value_parser = parse_window)]
+    #[arg(id = "pool_window", long = "window", value_name = "WINDOW")]
+    #[arg(default_value = "30m", value_parser = parse_window)]
     pub window: Duration,
 
     /// The CPU utilization that nodes should run at

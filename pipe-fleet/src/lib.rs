@@ -9,12 +9,15 @@
 //! | `width` | `fleet` |
 //! | `sizing` | `advise` |
 //! | `rebalance` | `rebalance` |
+//! | `control` | `control`, which runs the last two in a loop |
 //!
 //! This crate is internal to Pipe, and its API may change in any release.
 
 mod cli;
+mod clock;
 mod cluster;
 mod complete;
+mod control;
 mod flags;
 mod patience;
 mod prometheus;

@@ -3,6 +3,8 @@
 mod advice;
 mod agent;
 mod busy_node;
+mod control;
+mod large_cluster;
 mod large_node;
 mod look_back;
 mod many_cpus;
@@ -48,6 +50,8 @@ enum Benchmark {
     LookBack(look_back::Arguments),
     /// The time and memory that a rebalance plan for a very large cluster takes
     Rebalance(rebalance::Arguments),
+    /// The controller's passes over a very large cluster, and its webhook's latency meanwhile
+    Control(control::Arguments),
     /// The clients' p99 of Redis, nginx and Node, before and after Pipe's first action
     Advice(advice::Arguments),
 }
@@ -64,6 +68,7 @@ impl Benchmark {
             Self::Page(arguments) => page::run(&arguments, targets),
             Self::LookBack(arguments) => look_back::run(&arguments, targets),
             Self::Advice(arguments) => advice::run(&arguments, targets),
+            Self::Control(arguments) => control::run(&arguments, targets),
             Self::Rebalance(arguments) => rebalance::run(&arguments, targets),
         }
     }

@@ -210,3 +210,35 @@ tests:
               description: The Pipe agent on n1 keeps losing totals (totals_thread_state).
               runbook: docs/runbooks.md#pipeagentlosingtotals
       - {alertname: PipeAgentLosingTotals, eval_time: 35m}
+
+  - name: a controller whose passes fail for an hour, and whose webhook misses pods for 90 minutes
+    input_series:
+      - series: up{job="pipe-controller", instance="c1"}
+        values: 1x150
+      - series: pipe_controller_interval_seconds{instance="c1"}
+        values: 300x150
+      - series: pipe_controller_last_success_timestamp_seconds{instance="c1"}
+        values: 0x59 3600+60x90
+      - series: pipe_controller_missed_pods{instance="c1"}
+        values: 2x90 0x60
+    alert_rule_test:
+      - {alertname: PipeControllerStalled, eval_time: 30m}
+      - alertname: PipeControllerStalled
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: CPU requests are not being kept right.
+              description: Pipe's controller has not finished a pass without a failure for over half an hour.
+              runbook: docs/runbooks.md#pipecontrollerstalled
+      - {alertname: PipeControllerStalled, eval_time: 65m}
+      - {alertname: PipeControllerMissesPods, eval_time: 50m}
+      - alertname: PipeControllerMissesPods
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: New pods do not get their CPU requests.
+              description: For an hour, pods have kept being created without the requests that Pipe's webhook should give them.
+              runbook: docs/runbooks.md#pipecontrollermissespods
+      - {alertname: PipeControllerMissesPods, eval_time: 120m}

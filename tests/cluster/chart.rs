@@ -123,6 +123,27 @@ fn a_cgroup_depth_is_passed_on_even_if_it_is_0() -> Result<()> {
 }
 
 #[test]
+fn stacks_and_the_controller_are_off_until_they_are_asked_for() -> Result<()> {
+    let shipped = chart::render(&[])?;
+    assert!(!shipped.contains("--allow-stacks") && !shipped.contains("pipe-controller"));
+    assert!(chart::render(&["agent.stacks.enabled=true"])?.contains("--allow-stacks"));
+
+    let dry = ["controller.enabled=true,controller.dryRun=true,controller.rebalance.enabled=true"];
+    let roles = [
+        chart::objects("ClusterRole", &dry)?,
+        chart::objects("Role", &dry)?,
+    ]
+    .concat();
+    let mut verbs = roles
+        .iter()
+        .flat_map(|it| each(&it["rules"]))
+        .flat_map(|it| each(&it["verbs"]));
+    assert!(roles.len() == 3 && verbs.all(|it| it == "get" || it == "list" || it == "watch"));
+    assert!(!chart::render(&dry)?.contains("Webhook"));
+    Ok(())
+}
+
+#[test]
 fn wrong_values_are_refused_by_name() {
     for (value, named) in [
         ("podMonitor.enable=true", "enable"),
@@ -188,6 +209,8 @@ fn an_api_server_takes_the_manifest_and_every_option() -> Result<()> {
     let options = chart::render(&[
         "privileged=false,openshift=true,networkPolicy.enabled=true,dashboards.enabled=true",
         "agent.listenAddress=[::],agent.extraArgs={--hooks=kprobe},imagePullSecrets[0].name=mine",
+        "controller.enabled=true,controller.rebalance.enabled=true,controller.peaksConfigMap=peaks",
+        "controller.business.query=sum(orders),controller.business.peak=12000,agent.stacks.enabled=true",
         "agent.extraEnv[0].name=A,agent.extraEnv[0].value=b,updateStrategy.maxUnavailable=2",
     ])?;
     let file = plane.dir().join("options.yaml");

@@ -4,12 +4,16 @@ use std::sync::Mutex;
 
 use anyhow::{Result, ensure};
 use pipe_tests::cluster::{
-    BUSYBOX, CgroupDriver, ControlPlane, Node, Prometheus, PrometheusSetup, chart,
+    API_ADDRESS, BUSYBOX, CgroupDriver, ControlPlane, Node, Prometheus, PrometheusSetup, chart,
+    input, stdout,
 };
 use pipe_tests::{Report, Terminal, binary};
 use serde_json::{Value, json};
 
 use crate::plugin::{add_a_silent_node, kubectl_pipe};
+
+/// Side by side on a small machine, the guests are too slow for the agent to pass its probes.
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
 #[test]
 fn systemd_driver() -> Result<()> {
@@ -28,13 +32,113 @@ mod full {
     fn without_privilege() -> Result<()> {
         story(CgroupDriver::Systemd, &["privileged=false"])
     }
+
+    /// The spinner uses far more than it requests.
+    #[test]
+    fn the_controller_resizes_a_cgroup_and_the_plugin_gets_stacks() -> Result<()> {
+        let _turn = ONE_AT_A_TIME.lock();
+        let plane = ControlPlane::start()?.with_controllers()?;
+        plane.create_namespace("shop")?;
+        let mut node = Node::boot(&plane, CgroupDriver::Systemd, &[])?;
+        let setup = PrometheusSetup {
+            scrape_configs: vec![patient(chart::scrape_config(&plane)?)],
+            rule_files: chart::files("rules")?,
+            ..PrometheusSetup::default()
+        };
+        let prometheus = Prometheus::start(plane.network(), setup)?;
+        let url = prometheus.url().replace("127.0.0.1", API_ADDRESS);
+        let controller = "controller.enabled=true,controller.replicas=1,controller.interval=10s";
+        let history = "controller.window=1m,controller.extraArgs={--trial=20s}";
+        let url = format!("controller.prometheus={url}");
+        chart::install(
+            &plane,
+            &[
+                controller,
+                history,
+                &url,
+                "agent.stacks.enabled=true,privileged=false",
+            ],
+        )?;
+        node.wait_for_rollout("pipe", "daemonset/pipe")?;
+        plane.apply(&[deployment("shop", "lean", "20m")])?;
+        node.wait_for_rollout("shop", "deployment/lean")?;
+        let weight = || -> Result<u32> {
+            let read = "exec -n=shop deploy/lean -- /busybox cat /sys/fs/cgroup/cpu.weight";
+            Ok(plane
+                .kubectl(&Vec::from_iter(read.split(' ')))?
+                .trim()
+                .parse()?)
+        };
+        let pod = || anyhow::Ok(plane.get(&["-n=shop", "pods"])?["items"][0].take());
+        let (light, old) = (node.eventually(weight)?, pod()?);
+
+        plane.kubectl(&["label", "namespace/shop", "pipe/requests=auto"])?;
+        node.eventually(|| {
+            let log = plane.kubectl(&["logs", "-n=pipe", "deploy/pipe-controller"])?;
+            ensure!(weight()? > light, "{log}");
+            Ok(())
+        })?;
+        let container = |pod: &Value| pod["status"]["containerStatuses"][0]["containerID"].clone();
+        assert_eq!(container(&pod()?), container(&old));
+        node.eventually(|| the_webhook_raises_a_sibling_of(&old, &plane))?;
+        // The emulated node has little to spare.
+        plane.kubectl(&[
+            "delete",
+            "-n=pipe",
+            "deploy/pipe-controller",
+            "--cascade=foreground",
+        ])?;
+
+        let run = kubectl_pipe(
+            &plane,
+            "profile deploy/lean -n shop --duration 60s --stacks -o json --record run.pipe",
+        );
+        let report = Report::parse(&run.stdout);
+        let lean = report
+            .rows()
+            .find(|row| row["container"] == "app")
+            .expect(&run.stderr);
+        assert!(
+            lean.threads().any(|it| it["process"] == "busybox"),
+            "{lean:?}"
+        );
+        assert!(lean["wakeup_delay"].is_object(), "{lean:?}");
+        // It is stripped, so its file's name is all that there is to find.
+        let run = kubectl_pipe(&plane, "report run.pipe -o folded");
+        assert!(
+            run.stdout.contains(";[busybox]") && !run.stderr.contains("have no names"),
+            "{run:?}"
+        );
+        Ok(())
+    }
+
+    fn the_webhook_raises_a_sibling_of(pod: &Value, plane: &ControlPlane) -> Result<()> {
+        let (labels, owners) = (
+            &pod["metadata"]["labels"],
+            &pod["metadata"]["ownerReferences"],
+        );
+        let sibling = json!({
+            "apiVersion": "v1", "kind": "Pod",
+            "metadata": {"name": "next", "labels": labels, "ownerReferences": owners},
+            "spec": spinner(1, json!({"requests": {"cpu": "20m"}})),
+        });
+        let mut create = plane.command("kubectl");
+        create.args([
+            "create",
+            "-n=shop",
+            "--dry-run=server",
+            "-o=jsonpath={..cpu}",
+            "-f-",
+        ]);
+        let request = stdout(create.stdin(input(&sibling.to_string())?))?;
+        ensure!(request != "20m", "the webhook did not change it");
+        Ok(())
+    }
 }
 
 /// A static pod spins against its limit on one CPU, while on the other, `batch/noisy` crowds out
 /// `shop/victim`.
 fn story(driver: CgroupDriver, values: &[&str]) -> Result<()> {
-    // Side by side on a small machine, the guests are too slow for the agent to pass its probes.
-    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock();
     // It takes half a minute under emulation, so only `full` has it.
     let tries_debug_line = matches!(driver, CgroupDriver::Cgroupfs);
@@ -122,6 +226,12 @@ fn a_look_back_names_the_culprit_of_a_spike_that_is_over(plane: &ControlPlane) -
     let culprit = culprit.unwrap_or_else(|| panic!("no pod is blamed: {victim:?}"));
     assert!(culprit.text("pod").starts_with("noisy-"), "{victim:?}");
     assert!(culprit.number("seconds") > 1.0, "{victim:?}");
+
+    let refused = kubectl_pipe(plane, "profile deploy/victim -n shop --stacks");
+    assert!(
+        refused.stderr.contains("agent.stacks.enabled"),
+        "{refused:?}"
+    );
 
     let replayed = kubectl_pipe(plane, "report spike.pipe -o json");
     assert_eq!((replayed.stdout, replayed.stderr), (run.stdout, run.stderr));

@@ -36,8 +36,14 @@ fn the_walk_leads_from_the_look_back_to_a_checked_fix() {
     let path = format!("{}:{}", programs.display(), std::env::var("PATH").unwrap());
     let shell = |line: &str| {
         let mut command = Command::new("bash");
-        command.args(["-eo", "pipefail", "-c", line]).current_dir(&dir);
-        Background::spawn(command.env("PATH", &path).env("PIPE_STREAM_SOCKET", &socket))
+        command
+            .args(["-eo", "pipefail", "-c", line])
+            .current_dir(&dir);
+        Background::spawn(
+            command
+                .env("PATH", &path)
+                .env("PIPE_STREAM_SOCKET", &socket),
+        )
     };
     let run = |line: &str| {
         let run: Finished = shell(line).wait();
@@ -46,11 +52,23 @@ fn the_walk_leads_from_the_look_back_to_a_checked_fix() {
     };
 
     let script = dir.path().join("traffic.sh");
-    fs::write(&script, blocks("sh").find(|it| it.starts_with("#!")).unwrap()).unwrap();
+    fs::write(
+        &script,
+        blocks("sh").find(|it| it.starts_with("#!")).unwrap(),
+    )
+    .unwrap();
     fs::set_permissions(&script, Permissions::from_mode(0o755)).unwrap();
     let cgroup = Cgroup::scratch().child("redis").with_limit(0.25);
-    let set_up = |program| blocks("sh").flat_map(str::lines).find(|it| it.contains(program)).unwrap();
-    let redis = shell(&format!("exec {}", set_up("redis-server").trim_end_matches('&')));
+    let set_up = |program| {
+        blocks("sh")
+            .flat_map(str::lines)
+            .find(|it| it.contains(program))
+            .unwrap()
+    };
+    let redis = shell(&format!(
+        "exec {}",
+        set_up("redis-server").trim_end_matches('&')
+    ));
     cgroup.adopt(redis.pid());
     wait_until("Redis", || dir.path().join("redis.sock").exists());
     run(set_up("rpush"));
@@ -62,7 +80,10 @@ fn the_walk_leads_from_the_look_back_to_a_checked_fix() {
 
     // What the page copies from one report into a later command is copied from this run's.
     let console = String::from_iter(blocks("console"));
-    let mut copied = vec![("--cgroup /redis".to_owned(), format!("--cgroup {}", cgroup.path()))];
+    let mut copied = vec![(
+        "--cgroup /redis".to_owned(),
+        format!("--cgroup {}", cgroup.path()),
+    )];
     let mut outputs = Vec::new();
     for line in console.lines().filter_map(|line| line.strip_prefix("$ ")) {
         let line = (copied.iter()).fold(line.to_owned(), |line, (old, new)| line.replace(old, new));
@@ -80,18 +101,31 @@ fn the_walk_leads_from_the_look_back_to_a_checked_fix() {
     }
 
     let all = outputs.concat();
-    for words in ["froze it for up to", "a CPU limit", "Better: ", "PERIODS THROTTLED"] {
+    for words in [
+        "froze it for up to",
+        "a CPU limit",
+        "Better: ",
+        "PERIODS THROTTLED",
+    ] {
         assert!(console.contains(words) && all.contains(words), "{words}");
     }
     assert!(cgroup.limit() > Some(0.25));
-    assert!(fs::read_to_string(dir.path().join("incident.html")).unwrap().contains("Incidents"));
+    assert!(
+        fs::read_to_string(dir.path().join("incident.html"))
+            .unwrap()
+            .contains("Incidents")
+    );
 }
 
 /// They need a cluster, so this checks that they get as far as asking for one.
 #[test]
 fn the_plugin_takes_the_flags_of_the_walk() {
     let dir = tempfile::tempdir().unwrap();
-    fs::copy(concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/version-1.pipe"), dir.path().join("incident.pipe")).unwrap();
+    fs::copy(
+        concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/version-1.pipe"),
+        dir.path().join("incident.pipe"),
+    )
+    .unwrap();
     let lines = blocks("sh").flat_map(str::lines);
     let lines = Vec::from_iter(lines.filter_map(|line| line.strip_prefix("kubectl pipe ")));
     assert!(!lines.is_empty());
@@ -99,6 +133,9 @@ fn the_plugin_takes_the_flags_of_the_walk() {
         let mut plugin = Command::new(binary("kubectl-pipe"));
         plugin.args(line.split(' ')).arg("--kubeconfig=absent.yaml");
         let run = Background::spawn(plugin.current_dir(&dir)).wait();
-        assert!(run.status.code() == Some(1) && run.stderr.contains("absent.yaml"), "{line}: {run:?}");
+        assert!(
+            run.status.code() == Some(1) && run.stderr.contains("absent.yaml"),
+            "{line}: {run:?}"
+        );
     }
 }

@@ -34,6 +34,12 @@ fn as_the_krew_manifest_describes_the_tarball() {
     let platform = &manifest["spec"]["platforms"][0];
     let sum = run(Command::new("sha256sum").arg(&tarball));
     assert_eq!(platform["sha256"], sum[..64]);
+    // Krew refuses an archive that holds anything else, such as a link.
+    let listed = run(Command::new("tar").arg("-tvf").arg(&tarball));
+    assert!(
+        listed.lines().all(|it| it.starts_with(['d', '-'])),
+        "{listed}"
+    );
     let files = platform["files"].as_array().expect("no files").iter();
     run(as_user("tar", home.path())
         .args(["--strip-components=1", "-xf"])

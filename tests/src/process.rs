@@ -75,10 +75,14 @@ pub struct Finished {
 
 impl Background {
     pub fn spawn(command: &mut Command) -> Self {
+        Self::spawn_reading(command, Stdio::null())
+    }
+
+    pub fn spawn_reading(command: &mut Command, input: impl Into<Stdio>) -> Self {
         let (stdout, stderr) = (memory_file(), memory_file());
         command.stdout(share(&stdout)).stderr(share(&stderr));
         Self {
-            child: spawn(command.stdin(Stdio::null())),
+            child: spawn(command.stdin(input)),
             stdout,
             stderr,
         }

@@ -1,7 +1,5 @@
 //! What users install: a tarball for hosts and laptops, its Krew manifest, and an image for clusters.
 
-use std::os::unix::fs::symlink;
-
 use anyhow::Result;
 use serde_json::{Value, json};
 use xshell::{Shell, cmd};
@@ -28,7 +26,6 @@ pub fn run(sh: &Shell) -> Result<()> {
     for file in LICENSES.iter().chain(&["deploy/pipe-agent.service"]) {
         sh.copy_file(file, &folder)?;
     }
-    symlink("kubectl-pipe", folder.join("kubectl_complete-pipe"))?;
     let tarball = format!("{name}.tar.gz");
     let path = dist.join(&tarball);
     cmd!(
@@ -40,7 +37,9 @@ pub fn run(sh: &Shell) -> Result<()> {
 
     // The same image as deploy/Dockerfile makes.
     let root = staging.join("image");
-    rootfs::add_program(sh, &release.join("pipe-agent"), &root, "/pipe-agent")?;
+    for binary in cargo::BINARIES {
+        rootfs::add_program(sh, &release.join(binary), &root, &format!("/{binary}"))?;
+    }
     for license in LICENSES {
         sh.copy_file(license, &root)?;
     }

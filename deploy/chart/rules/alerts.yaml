@@ -115,3 +115,30 @@ groups:
           summary: Pipe's figures for a node are incomplete.
           description: The Pipe agent on {{ $labels.instance }} keeps losing totals ({{ $labels.reason }}).
           runbook: docs/runbooks.md#pipeagentlosingtotals
+
+  # These are silent where no controller is installed.
+  - name: pipe.controller
+    rules:
+      - alert: PipeControllerStalled
+        expr: |
+          group by (cluster) (up{job="pipe-controller"})
+          unless on (cluster) (
+            time() - pipe_controller_last_success_timestamp_seconds < 2 * pipe_controller_interval_seconds + 300
+          )
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: CPU requests are not being kept right.
+          description: Pipe's controller has not finished a pass without a failure for over half an hour.
+          runbook: docs/runbooks.md#pipecontrollerstalled
+
+      - alert: PipeControllerMissesPods
+        expr: max by (cluster) (max_over_time(pipe_controller_missed_pods[20m])) > 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: New pods do not get their CPU requests.
+          description: For an hour, pods have kept being created without the requests that Pipe's webhook should give them.
+          runbook: docs/runbooks.md#pipecontrollermissespods

@@ -32,20 +32,34 @@ pub struct Replacing<'p> {
 #[derive(Clone, Default)]
 pub struct Admission<'a> {
     ranges: HashMap<&'a str, Vec<&'a LimitRange>>,
-    /// With what is used of each.
-    quotas: HashMap<&'a str, Vec<(&'a Quota, Resources)>>,
+    quotas: HashMap<&'a str, Vec<(&'a Quota, Taken)>>,
+}
+
+#[derive(Clone)]
+struct Taken {
+    used: Resources,
+    /// The most that any change so far needs while it rolls out, which may be after the later ones.
+    surge: Resources,
 }
 
 impl<'a> Admission<'a> {
     pub fn new(cluster: &'a Cluster) -> Self {
+        Self::of(&cluster.limit_ranges, &cluster.quotas)
+    }
+
+    pub fn of(
+        ranges: impl IntoIterator<Item = &'a LimitRange>,
+        quotas: impl IntoIterator<Item = &'a Quota>,
+    ) -> Self {
         let mut admission = Self::default();
-        for range in &cluster.limit_ranges {
+        for range in ranges {
             let ranges = admission.ranges.entry(&range.namespace).or_default();
             ranges.push(range);
         }
-        for quota in &cluster.quotas {
+        for quota in quotas {
             let quotas = admission.quotas.entry(&quota.namespace).or_default();
-            quotas.push((quota, quota.used.clone()));
+            let (used, surge) = (quota.used.clone(), Resources::default());
+            quotas.push((quota, Taken { used, surge }));
         }
         admission
     }
@@ -89,15 +103,16 @@ impl<'a> Admission<'a> {
             .get(&*change.new.namespace)
             .into_iter()
             .flatten();
-        for (quota, used) in quotas.filter(|(quota, _)| covers(quota, change.new)) {
+        for (quota, taken) in quotas.filter(|(quota, _)| covers(quota, change.new)) {
             let has_room = |(name, &hard): (&String, &i64)| {
                 let (old, new) = charges(quota, name, change);
                 let surge = if change.surges { old } else { 0 };
                 // The most is needed for the first pod or for the last.
                 let growth = (new - old).max((new - old).saturating_mul(change.pods.into()));
-                let needed = growth.saturating_add(surge);
+                let earlier = taken.surge.get(name).filter(|_| growth > 0);
+                let needed = growth.saturating_add(surge.max(earlier.unwrap_or(0)));
                 !lacks_a_setting(name, change.new)
-                    && (new == 0 || needed <= hard - used.get(name).unwrap_or(0))
+                    && (new == 0 || needed <= hard - taken.used.get(name).unwrap_or(0))
             };
             if !quota.hard.0.iter().all(has_room) {
                 return Err(Refusal::Quota(quota.name.clone()));
@@ -110,9 +125,11 @@ impl<'a> Admission<'a> {
     /// counted, because the later change may be made first, or alone.
     pub fn spend(&mut self, change: Replacing) {
         let quotas = self.quotas.get_mut(&*change.new.namespace);
-        for (quota, used) in quotas.into_iter().flatten() {
+        for (quota, Taken { used, surge }) in quotas.into_iter().flatten() {
             let growth = quota.hard.0.keys().map(|name| {
                 let (old, new) = charges(quota, name, change);
+                let most = surge.0.entry(name.clone()).or_default();
+                *most = (*most).max(if change.surges { old } else { 0 });
                 let growth = (new - old).max(0).saturating_mul(change.pods.into());
                 (name.clone(), growth)
             });

@@ -11,7 +11,7 @@ use super::{kubeconfig, transport};
 /// Just over the API server's own limit, so that its message is the one shown.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(70);
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct Connection {
     /// The kubeconfig file [default: those in $KUBECONFIG, or ~/.kube/config]
@@ -56,6 +56,12 @@ impl Connection {
     /// A client whose default namespace is that of `-n`, or else of the context. With `-A` it is
     /// empty, which is Kubernetes's own name for all.
     pub async fn client(&self) -> anyhow::Result<Client> {
+        let timeout = self.request_timeout.unwrap_or(DEFAULT_TIMEOUT);
+        Ok(transport::patient(self.watching_client()?, timeout))
+    }
+
+    /// One that hands answers on as they come, with no limit of time and no retries.
+    pub fn watching_client(&self) -> anyhow::Result<Client> {
         let mut config = kubeconfig::load(self.kubeconfig.as_deref(), self.context.as_deref())
             .context("cannot tell which cluster to use; check --kubeconfig and --context")?;
         if self.all_namespaces || self.namespace().is_some() {
@@ -69,9 +75,7 @@ impl Connection {
         }
         // The library would retry for minutes, and also when a budget refuses an eviction.
         config.default_retry = false;
-        let client = Client::try_from(config).context("cannot use the kubeconfig's settings")?;
-        let timeout = self.request_timeout.unwrap_or(DEFAULT_TIMEOUT);
-        Ok(transport::patient(client, timeout))
+        Client::try_from(config).context("cannot use the kubeconfig's settings")
     }
 
     /// The flags that would send `kubectl` to the same cluster, as the same user.

@@ -54,6 +54,10 @@ pub struct Annotations {
     disposable_volumes: Option<String>,
     #[serde(rename = "descheduler.alpha.kubernetes.io/prefer-no-eviction")]
     prefer_no_eviction: Option<IgnoredAny>,
+    #[serde(rename = "pipe/requests")]
+    pub requests: Option<String>,
+    #[serde(rename = "pipe/requests-set")]
+    pub mark: Option<String>,
 }
 
 impl Annotations {

@@ -11,6 +11,7 @@ use kube::core::Selector;
 use pipe_core::model::identity::Qos;
 use serde::{Deserialize, Serialize};
 
+use super::mark::Mark;
 pub use super::metadata::Labels;
 use super::resources::most_at_once;
 pub use super::resources::{Allowance, Container, Resource, Resources, Role};
@@ -54,6 +55,18 @@ pub struct WorkloadId {
     pub name: String,
 }
 
+impl WorkloadId {
+    /// Its `apiVersion` and `kind`, if it is of a kind that Pipe changes.
+    pub fn api_kind(&self) -> (&'static str, &'static str) {
+        match self.kind.as_str() {
+            "cronjob" => ("batch/v1", "CronJob"),
+            "daemonset" => ("apps/v1", "DaemonSet"),
+            "statefulset" => ("apps/v1", "StatefulSet"),
+            _ => ("apps/v1", "Deployment"),
+        }
+    }
+}
+
 impl fmt::Display for WorkloadId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}/{}/{}", self.namespace, self.kind, self.name)
@@ -63,6 +76,9 @@ impl fmt::Display for WorkloadId {
 /// A Deployment or StatefulSet. A DaemonSet or CronJob has no `available` or `rolling_out` to go by.
 #[derive(Clone, Debug, Default)]
 pub struct Controller {
+    pub uid: String,
+    /// An annotation on it, or on its template, keeps `control` away.
+    pub opted_out: bool,
     /// Of a CronJob, the pods of one run.
     pub replicas: u32,
     pub available: u32,
@@ -77,15 +93,21 @@ pub struct Controller {
 
 impl Controller {
     /// The containers of the pod that would replace this one. Where the pod and the template
-    /// differ, a resize or a webhook may be the cause, so the larger figure is taken.
-    pub fn containers_after(&self, pod: &Pod) -> Vec<Container> {
+    /// differ, a resize or a webhook may be the cause, so the larger figure is taken. With
+    /// `has_webhook`, Pipe's own is known to run, and gives what the pod's mark says.
+    pub fn containers_after(&self, pod: &Pod, has_webhook: bool) -> Vec<Container> {
         let mut containers = pod.containers.clone();
+        let mark =
+            (pod.mark.as_ref()).filter(|mark| has_webhook && mark.is_inherited && !self.opted_out);
         for new in &self.template.containers {
             for own in containers.iter_mut().filter(|own| own.name == new.name) {
                 for resource in Resource::BOTH {
                     let (own, new) = (own.allowance_mut(resource), new.allowance(resource));
                     own.request = own.request.max(new.request);
                     own.limit = own.limit.max(new.limit);
+                }
+                if let Some(&request) = mark.and_then(|mark| mark.millicores.get(&own.name)) {
+                    own.cpu.request = Some(request);
                 }
             }
         }
@@ -147,9 +169,21 @@ pub struct Pod {
     pub pod_level: Option<Container>,
     /// In the order in which they start.
     pub containers: Vec<Container>,
+    /// One of its containers asks to be restarted when its CPU is resized.
+    pub restarts_on_resize: bool,
+    pub mark: Option<Box<Mark>>,
 }
 
 impl Pod {
+    pub fn container(&self, name: &str) -> Option<&Container> {
+        self.containers.iter().find(|it| it.name == name)
+    }
+
+    /// A container's CPU request.
+    pub fn request_of(&self, container: &str) -> Option<i64> {
+        self.container(container)?.cpu.request
+    }
+
     pub fn is_terminating(&self) -> bool {
         self.restrictions.contains(&Restriction::Terminating)
     }

@@ -65,6 +65,14 @@ struct ContainerSpec {
     restart_policy: String,
     resources: Requirements,
     ports: Vec<Port>,
+    resize_policy: Vec<ResizePolicy>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ResizePolicy {
+    resource_name: String,
+    restart_policy: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -117,7 +125,11 @@ fn build(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
         Workload::behind(&owner.kind, &owner.name, &metadata.labels, created)
     });
     let pod_level = (spec.resources.as_ref()).map(|it| it.container("", Role::Main));
+    let restarts_on_resize = (spec.roles().flat_map(|(it, _)| &it.resize_policy))
+        .any(|it| it.resource_name == "cpu" && it.restart_policy == "RestartContainer");
     Pod {
+        restarts_on_resize,
+        mark: (metadata.annotations.mark.as_ref()).and_then(|it| serde_json::from_str(it).ok()),
         workload: workload.map(|Workload { name, kind }| WorkloadId {
             namespace: metadata.namespace.clone(),
             kind,

@@ -1,6 +1,7 @@
 //! Lists a cluster's objects a page at a time, so that memory follows what is kept of them.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Once};
 
 use kube::Client;
 use kube::api::ListParams;
@@ -78,7 +79,7 @@ impl<'a> Reader<'a> {
             self.pods(ListParams::default()),
             self.controllers(&["deployment", "statefulset"]),
             self.every("apis/policy/v1", "poddisruptionbudgets", objects::budget),
-            self.admission(),
+            self.admission_if_allowed(),
         )?;
         Ok(Cluster {
             pods,
@@ -88,6 +89,24 @@ impl<'a> Reader<'a> {
             quotas,
             ..Cluster::default()
         })
+    }
+
+    /// A role that was written for an earlier Pipe has no right to these, and still works.
+    async fn admission_if_allowed(self) -> Result<(Vec<LimitRange>, Vec<Quota>), Error> {
+        static WARNING: Once = Once::new();
+        match self.admission().await {
+            Err(error) if error.is_forbidden => {
+                WARNING.call_once(|| {
+                    tracing::warn!(
+                        "you may not list {}, so a replacement that they refuse is not foreseen; \
+                         docs/rebalance.md has the role",
+                        error.resource
+                    );
+                });
+                Ok(Default::default())
+            }
+            read => read,
+        }
     }
 
     pub async fn admission(self) -> Result<(Vec<LimitRange>, Vec<Quota>), Error> {
@@ -110,13 +129,35 @@ impl<'a> Reader<'a> {
         Ok(all.into_iter().collect())
     }
 
+    /// The names of the namespaces that have this label. Only its own, if it has one.
+    pub async fn namespaces_labelled(mut self, label: &str) -> Result<Vec<String>, Error> {
+        let mut which = ListParams::default().labels(label);
+        if let Some(name) = self.namespace.take() {
+            which = which.fields(&format!("metadata.name={name}"));
+        }
+        let name = |it: Object<IgnoredAny, IgnoredAny>| {
+            (it.metadata.deletion_timestamp.is_none()).then_some(it.metadata.name)
+        };
+        self.list("api/v1", "namespaces", which, name).await
+    }
+
     pub async fn nodes(mut self, which: ListParams) -> Result<Vec<Node>, Error> {
         self.namespace = None;
         self.list("api/v1", "nodes", which, objects::node).await
     }
 
     pub async fn pods(self, which: ListParams) -> Result<Vec<Pod>, Error> {
-        self.list("api/v1", "pods", which, pod::pod).await
+        // Rules are most of a pod's size, and replicas have the same.
+        let mut shared = HashMap::new();
+        let keep = |object| {
+            let mut pod = pod::pod(object)?;
+            match shared.get(&pod.workload) {
+                Some(rules) if *rules == pod.rules => pod.rules = Arc::clone(rules),
+                _ => drop(shared.insert(pod.workload.clone(), pod.rules.clone())),
+            }
+            Some(pod)
+        };
+        self.list("api/v1", "pods", which, keep).await
     }
 
     pub async fn controllers(
@@ -163,9 +204,18 @@ impl<'a> Reader<'a> {
             ),
         )
         .await;
-        if let Ok(all) = &mut horizontal
-            && !matches!(&vertical, Err(error) if error.is_unknown_resource)
-        {
+        let are_absent = match &vertical {
+            // RBAC answers before the API server looks whether there is such a resource.
+            Err(error) if error.is_forbidden => {
+                let served = self
+                    .client
+                    .list_api_group_resources("autoscaling.k8s.io/v1")
+                    .await;
+                served.is_err_and(|error| has_code(&error, 404))
+            }
+            read => read.as_ref().is_err_and(|error| error.is_unknown_resource),
+        };
+        if let (Ok(all), false) = (&mut horizontal, are_absent) {
             all.extend(vertical?);
         }
         horizontal
@@ -180,12 +230,12 @@ impl<'a> Reader<'a> {
         (self.list(group, resource, ListParams::default(), keep)).await
     }
 
-    async fn list<Wire: DeserializeOwned, Kept>(
+    pub async fn list<Wire: DeserializeOwned, Kept>(
         self,
         group: &str,
         resource: &str,
         mut which: ListParams,
-        keep: impl Fn(Wire) -> Option<Kept>,
+        mut keep: impl FnMut(Wire) -> Option<Kept>,
     ) -> Result<Vec<Kept>, Error> {
         let failure = |error| Error {
             resource: resource.to_owned(),
@@ -201,7 +251,7 @@ impl<'a> Reader<'a> {
         let mut kept = Vec::new();
         loop {
             let page = self.page(&request, &which).await.map_err(failure)?;
-            kept.extend(page.items.into_iter().flatten().filter_map(&keep));
+            kept.extend(page.items.into_iter().flatten().filter_map(&mut keep));
             which.continue_token = page.metadata.next.filter(|token| !token.is_empty());
             if which.continue_token.is_none() {
                 return Ok(kept);

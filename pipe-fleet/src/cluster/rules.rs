@@ -10,7 +10,7 @@ use kube::core::{Expression, Selector, SelectorExt};
 
 use super::metadata::{Labels, selector};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rules {
     pub nodes: NodeRules,
     pub affinity: Vec<Term>,
@@ -23,7 +23,7 @@ pub struct Rules {
 }
 
 /// The hard rules that depend on the node alone.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeRules {
     pub selector: Labels,
     /// A node must match one of these.
@@ -32,7 +32,7 @@ pub struct NodeRules {
 }
 
 /// Some pods, and the label of nodes by which they are counted.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Term {
     pub topology_key: String,
     /// `None` selects no pod.
@@ -42,7 +42,7 @@ pub struct Term {
 }
 
 /// A topology spread constraint with `DoNotSchedule`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Spread {
     pub term: Term,
     pub max_skew: u32,

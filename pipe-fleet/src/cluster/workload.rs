@@ -5,6 +5,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::mark::opts_out;
 use super::metadata::{Metadata, Object};
 use super::model::{Controller, Revision, WorkloadId};
 use super::pod::{self, PodSpec};
@@ -64,6 +65,10 @@ pub fn controller(kind: &str, object: Object<Spec, Status>) -> (WorkloadId, Cont
     let of = if kind == "deployment" { replicas } else { 100 };
     spec.template.metadata.namespace = metadata.namespace.clone();
     let controller = Controller {
+        uid: metadata.uid.clone(),
+        opted_out: [&metadata, &spec.template.metadata]
+            .iter()
+            .any(|it| opts_out(it.annotations.requests.as_ref())),
         replicas,
         available: status.available_replicas,
         rolling_out: spec.paused

@@ -7,6 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::time::Duration;
 
+use k8s_openapi::jiff::Timestamp;
 use prometheus_http_query::response::{InstantVector, RangeVector};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use reqwest::{Certificate, Proxy, Response, Url, redirect};
@@ -35,6 +36,8 @@ pub struct Prometheus {
     client: prometheus_http_query::Client,
     selector: String,
     timeout: Duration,
+    /// The time that queries are about. Without one, it is the server's present.
+    pub time: Option<Timestamp>,
 }
 
 impl Prometheus {
@@ -72,7 +75,12 @@ impl Prometheus {
             client: prometheus_http_query::Client::from(http, url).map_err(unreachable)?,
             selector: settings.selector.to_owned(),
             timeout: settings.timeout.unwrap_or(QUERY_TIMEOUT),
+            time: None,
         })
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.time.unwrap_or_else(Timestamp::now)
     }
 
     pub fn selector(&self) -> &str {
@@ -89,7 +97,10 @@ impl Prometheus {
     /// The present value of each series. Nothing that Pipe asks for can be negative, so such a
     /// value is left out as unknown, like one that is not a finite number.
     pub async fn instant(&self, query: &str) -> Result<Vec<(SeriesLabels, f64)>, Error> {
-        let request = || self.client.query(query).get_raw();
+        let request = || match self.time {
+            Some(time) => self.client.query(query).at(time.as_second()).get_raw(),
+            None => self.client.query(query).get_raw(),
+        };
         let series: Vec<InstantVector> = self.ask(query, request).await?;
         let series = series.into_iter().map(InstantVector::into_inner);
         Ok(series

@@ -16,16 +16,12 @@ use pipe_view::text::counted;
 
 use super::apply::exclusive::exclusively;
 use super::apply::run::{Options, apply};
-use super::apply::{lease, taints};
-use super::inputs::{Observed, Policy};
-use super::plan::{Allowed, Outcome, Plan};
-use super::{planner, print};
+use super::plan::{Outcome, Plan};
+use super::planning::{Planned, PlanningArgs};
+use super::print;
+use crate::clock::Clock;
 use crate::cluster::connection::Connection;
-use crate::cluster::reader::Reader;
-use crate::flags::{Format, PoolArgs, PrometheusArgs, parse_percent};
-use crate::patience::waiting_for;
-use crate::width::command::NO_DATA;
-use crate::width::query;
+use crate::flags::{Format, PrometheusArgs};
 
 /// A saved plan is applied as it was reviewed, so nothing that would shape one goes with it.
 const PLANNING: [&str; 8] = [
@@ -59,19 +55,6 @@ pub struct Args {
     #[arg(long, conflicts_with_all = PLANNING, conflicts_with = "apply")]
     undo: bool,
 
-    /// The widest band that needs no moves
-    #[arg(long, value_name = "POINTS", default_value = "15")]
-    #[arg(value_parser = |text: &str| parse_percent(text, 1.0, 100.0))]
-    max_width: f64,
-
-    /// The most pods that one run evicts
-    #[arg(long, value_name = "N", default_value = "50")]
-    max_moves: usize,
-
-    /// The most pods that one run evicts from one node
-    #[arg(long, value_name = "N", default_value = "3")]
-    max_moves_per_node: usize,
-
     /// With --apply, how long a replacement may take to be ready
     #[arg(long, default_value = "5m", value_parser = parse_length, requires = "apply")]
     timeout: Duration,
@@ -81,11 +64,9 @@ pub struct Args {
     output: Format,
 
     #[command(flatten)]
-    allowed: Allowed,
-    #[command(flatten)]
     prometheus: PrometheusArgs,
     #[command(flatten)]
-    pool: PoolArgs,
+    planning: PlanningArgs,
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<()> {
@@ -106,7 +87,13 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         return to_stdout(|out| writeln!(out, "Removed the taint from {}.", counted(left, "node")));
     }
 
-    let plan = make(&args, &client, connection).await?;
+    let prometheus = args.prometheus.connect(connection.request_timeout)?;
+    let policy = args.planning.policy(namespace);
+    let planned = (args.planning).plan((&client, &prometheus), policy, Timestamp::now());
+    let Planned { plan, found_taints } = planned.await?;
+    if found_taints {
+        tracing::warn!("nodes are tainted by a run that is under way or crashed; see --undo");
+    }
     let json = serde_json::to_string_pretty(&plan)? + "\n";
     if let Some(path) = &args.save {
         std::fs::write(path, &json).with_context(|| format!("cannot write {}", path.display()))?;
@@ -116,7 +103,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         Format::Table if plan.moves.is_empty() => print::write(&plan, out),
         Format::Table => {
             print::write(&plan, out)?;
-            if plan.predicted_width_points > args.max_width {
+            if plan.predicted_width_points > args.planning.max_width {
                 let why =
                     "Caps, budgets or a lack of room keep this plan from reaching --max-width";
                 writeln!(out, "\n{why}; another may go further.")?;
@@ -128,54 +115,6 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
             writeln!(out, "\nNothing was changed. To act on this: {next}")
         }
     })
-}
-
-async fn make(args: &Args, client: &Client, connection: &Connection) -> Result<Plan> {
-    // Taken first, so that a run which acts while this one reads makes the plan stale.
-    let now = Timestamp::now();
-    let prometheus = args.prometheus.connect(connection.request_timeout)?;
-    let (window, is_static) = (args.pool.window, args.pool.exclusive_cpus);
-    let node_selector = args.pool.node_selector.as_deref();
-    let usage = async {
-        let nodes = query::nodes(&prometheus, window, is_static);
-        Ok(futures::try_join!(
-            nodes,
-            query::pods(&prometheus, window, is_static)
-        )?)
-    };
-    let cluster = async { Ok(Reader::all(client).pool(node_selector).await?) };
-    let ((nodes, pods), cluster, history) = futures::try_join!(
-        waiting_for("Prometheus", usage),
-        waiting_for("the API server", cluster),
-        lease::history(client),
-    )?;
-    ensure!(
-        cluster.nodes.iter().any(|node| !node.outside_pool),
-        "the pool has no node; check --node-selector"
-    );
-    if cluster.nodes.iter().any(taints::is_tainted) {
-        tracing::warn!("nodes are tainted by a run that is under way or crashed; see --undo");
-    }
-    let observed = Observed {
-        cluster: &cluster,
-        nodes: &nodes,
-        pods: &pods,
-        history: &history,
-        window,
-        now,
-    };
-    let policy = Policy {
-        target_utilization: args.pool.target_utilization,
-        max_width: args.max_width,
-        max_moves: args.max_moves,
-        max_moves_per_node: args.max_moves_per_node,
-        namespace: connection.namespace(),
-        node_selector,
-        allowed: &args.allowed,
-    };
-    let plan = planner::plan(&observed, policy);
-    ensure!(!plan.nodes.is_empty(), NO_DATA);
-    Ok(plan)
 }
 
 fn load(path: &Path) -> Result<Plan> {
@@ -196,6 +135,8 @@ async fn carry_out(plan: &Plan, client: &Client, timeout: Duration) -> Result<()
         let mut stop = Stop::listen_to_all()?;
         let options = Options {
             timeout,
+            clock: Clock::default(),
+            deadline: None,
             stop: pin!(stop.requested()),
             report: &|step, outcome| say(print::outcome(step, outcome)),
         };

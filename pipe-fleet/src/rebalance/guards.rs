@@ -212,7 +212,11 @@ impl<'a> Guards<'a> {
             Refusal::LimitRange(_) => Blocker::LimitRange,
             Refusal::Quota(_) => Blocker::Quota,
         };
-        let new = (self.admission.admit(pod, controller.containers_after(pod))).map_err(refused)?;
+        let new = (self.admission.admit(
+            pod,
+            controller.containers_after(pod, self.allowed.has_webhook),
+        ))
+        .map_err(refused)?;
         (self.admission.check_quotas(replacing(pod, &new))).map_err(refused)?;
         Ok(new)
     }

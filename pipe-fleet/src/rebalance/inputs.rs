@@ -1,11 +1,12 @@
 //! What a plan is made from.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
 use super::plan::{Allowed, RunHistory};
-use crate::cluster::model::Cluster;
+use crate::cluster::model::{Cluster, Pod, WorkloadId};
 use crate::width::usage::{PodUsages, PoolUsage};
 
 /// The cluster and its measured use, at one moment.
@@ -27,6 +28,15 @@ pub struct Policy<'a> {
     pub max_moves_per_node: usize,
     /// Only this namespace's pods move.
     pub namespace: Option<&'a str>,
+    /// Only these workloads' pods move.
+    pub workloads: Option<&'a HashSet<WorkloadId>>,
     pub node_selector: Option<&'a str>,
     pub allowed: &'a Allowed,
+}
+
+impl Policy<'_> {
+    pub fn covers(&self, pod: &Pod) -> bool {
+        let has = |all: &HashSet<_>| pod.workload.as_ref().is_some_and(|id| all.contains(id));
+        self.namespace.is_none_or(|name| name == pod.namespace) && self.workloads.is_none_or(has)
+    }
 }

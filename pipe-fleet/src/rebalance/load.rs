@@ -21,6 +21,8 @@ pub struct Loads<'a> {
     coverage: HashMap<&'a str, f64>,
     /// The sum and the number of the measured replicas' loads.
     replicas: HashMap<&'a WorkloadId, (f64, f64)>,
+    /// Whether any of the pool's nodes gives whole CPUs to the containers that qualify.
+    has_exclusive_cpus: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -37,7 +39,15 @@ impl<'a> Loads<'a> {
             (node.cores > usage.exclusive_cores)
                 .then_some((node.name.as_str(), usage.cores_seen / node.cores))
         };
+        let pool = observed
+            .cluster
+            .nodes
+            .iter()
+            .filter(|node| !node.outside_pool);
+        let mut pool = pool.filter_map(|node| observed.nodes.nodes.get(&node.name));
         let mut loads = Self {
+            has_exclusive_cpus: observed.nodes.all_are_static
+                || pool.any(|it| it.exclusive_cores > 0.0),
             observed,
             coverage: observed.cluster.nodes.iter().filter_map(coverage).collect(),
             replicas: HashMap::new(),
@@ -85,8 +95,7 @@ impl<'a> Loads<'a> {
 
     /// Whether the pod has CPUs of its own, or its replacement might take some.
     pub fn owns_cpus(&self, pod: &Pod) -> bool {
-        self.observed.nodes.has_exclusive_cpus
-            && pod.containers.iter().any(|it| pod.may_own_cpus(it))
+        self.has_exclusive_cpus && pod.containers.iter().any(|it| pod.may_own_cpus(it))
     }
 
     fn is_passing(&self, pod: &Pod) -> bool {

@@ -1,16 +1,17 @@
 //! `kubectl pipe rebalance`: which pods to move so that a pool's nodes are evenly used, and moving
 //! them. docs/rebalance.md gives the rules.
 
-mod apply;
+pub mod apply;
 pub mod command;
 mod destinations;
 mod guards;
-mod inputs;
+pub mod inputs;
 mod load;
-mod plan;
+pub mod plan;
 mod planner;
+pub mod planning;
 mod pool;
-mod print;
+pub mod print;
 mod review;
 #[cfg(test)]
 mod tests;

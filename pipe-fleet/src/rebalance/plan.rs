@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Taint;
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::model::WorkloadId;
@@ -59,6 +59,11 @@ pub struct Allowed {
     /// Those whose replacement may land outside --node-selector
     #[arg(long = "allow-leaving-pool")]
     pub leaving_pool: bool,
+
+    /// Those whose replacement fits only with the request that `control`'s webhook gives it.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub has_webhook: bool,
 }
 
 /// Which nodes may take a replacement. The pool's other nodes are tainted meanwhile.
@@ -102,6 +107,24 @@ pub struct RunHistory {
     /// Workloads whose replacement went wrong, and until when they are left alone.
     #[serde(rename = "resting")]
     pub backoff: BTreeMap<String, Timestamp>,
+    /// The evictions of the hour before the last one, and that one.
+    #[serde(default)]
+    pub recent_evictions: Vec<Timestamp>,
+}
+
+impl RunHistory {
+    pub fn evictions_in_the_hour_before(&self, now: Timestamp) -> Vec<Timestamp> {
+        let recent = self.recent_evictions.iter().copied();
+        recent
+            .filter(|&at| now.duration_since(at) < SignedDuration::from_hours(1))
+            .collect()
+    }
+
+    pub fn count_eviction(&mut self, now: Timestamp) {
+        self.recent_evictions = self.evictions_in_the_hour_before(now);
+        self.recent_evictions.push(now);
+        self.last_eviction = Some(now);
+    }
 }
 
 impl Move {

@@ -158,7 +158,7 @@ impl<'a> Planner<'a> {
                 cores: loads.shared_cores(node),
                 utilization,
             });
-            here.retain(|pod| policy.namespace.is_none_or(|name| name == pod.namespace));
+            here.retain(|pod| policy.covers(pod));
             pods.push(here);
         }
         // Someone else is draining or repairing a node that is out of service.

@@ -15,6 +15,8 @@ use super::agent::{self, Agent};
 
 /// An agent sends something every second.
 const SILENCE: Duration = Duration::from_secs(15);
+/// Stacks are asked for on nodes in trouble, where the agent is slow to load what samples them.
+const SILENCE_WITH_STACKS: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
 pub enum Span {
@@ -153,19 +155,33 @@ async fn read(
     position: usize,
     sender: &mpsc::Sender<Delivery>,
 ) -> anyhow::Result<()> {
-    let silent = || format!("nothing came for {} s", SILENCE.as_secs());
-    let opening = timeout(SILENCE, agent.stream(client, &span.query())).await;
+    let has_stacks = matches!(span, Span::NextWithStacks(_));
+    let silence = if has_stacks {
+        SILENCE_WITH_STACKS
+    } else {
+        SILENCE
+    };
+    let silent = || format!("nothing came for {} s", silence.as_secs());
+    let opening = timeout(silence, agent.stream(client, &span.query())).await;
     let mut body = opening.ok().with_context(silent)??;
 
     let mut decoder = Decoder::default();
-    while let Some(frame) = (timeout(SILENCE, body.frame()).await.ok()).with_context(silent)? {
+    while let Some(frame) = (timeout(silence, body.frame()).await.ok()).with_context(silent)? {
         decoder.push(&frame?.into_data().unwrap_or_default());
         while let Some(message) = decoder.next_message().context("cannot read its stream")? {
             match message {
                 Message::Node(NodeIndex(1..), _) => bail!("its stream holds more than one node"),
                 Message::Focus(_) => {}
                 // It says that the look-back is short, which a live view did not ask about.
-                Message::Note(_) if matches!(span, Span::Follow(_)) => {}
+                Message::Note(note)
+                    if matches!(span, Span::Follow(_)) && note.starts_with("the look-back") => {}
+                // Every reader gets the stacks that any has asked for.
+                Message::Sample(node, mut sample) if !has_stacks => {
+                    sample.detail.iter_mut().for_each(|it| it.stacks = None);
+                    sender
+                        .send((position, Ok(Message::Sample(node, sample))))
+                        .await?;
+                }
                 message => sender.send((position, Ok(message))).await?,
             }
         }

@@ -14,6 +14,9 @@ pub struct Advice {
     pub replicas: usize,
     pub history: Option<History>,
     pub peak_rps: Option<f64>,
+    /// The value of the business's figure that it is sized for, if it follows that figure.
+    pub business_peak: Option<f64>,
+    /// Against the request rate or that figure, whichever has a peak.
     pub fit: Option<Fit>,
     /// The limit is the least that keeps the bursts, whether or not there is one now.
     pub advised: Allowance,
@@ -32,6 +35,7 @@ pub enum Note {
     /// Prometheus has no usable figure of this.
     Unknown(&'static str),
     NoFit(NoFit),
+    ApartFromBusiness,
     Extrapolated {
         times: f64,
     },
@@ -57,6 +61,8 @@ pub enum Note {
     ForeignController,
     /// An admission webhook, a LimitRange, a resize or a rollout made the pod differ.
     NotFromTemplate,
+    /// `control` sets its request.
+    Managed,
     PodLevelResources,
     Resizing,
     JustChanged,
@@ -66,6 +72,24 @@ pub enum Note {
     /// The patch goes less far than it otherwise would.
     Shortened(Obstacle),
     Blocked(Obstacle),
+}
+
+impl Note {
+    pub fn prevents_advice(&self) -> bool {
+        matches!(
+            self,
+            Self::ShortHistory { .. } | Self::Unknown(_) | Self::NoFit(_)
+        )
+    }
+
+    /// Of the notes that `control` can meet on one container.
+    pub fn prevents_a_change(&self) -> bool {
+        self.prevents_advice()
+            || matches!(
+                self,
+                Self::NotFromTemplate | Self::BusiestUnknown | Self::Blocked(_)
+            )
+    }
 }
 
 /// Why new pods could not run.
@@ -85,6 +109,7 @@ impl Advice {
             replicas,
             history: None,
             peak_rps: None,
+            business_peak: None,
             fit: None,
             advised: Allowance::default(),
             cores_freed: None,

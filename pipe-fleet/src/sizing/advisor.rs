@@ -12,7 +12,7 @@ use super::rollout::Rollouts;
 use super::workload::Workload;
 use super::{need, step};
 use crate::cluster::model::{
-    Autoscaler, Cluster, Container, Resource, Restriction, Revision, Role, WorkloadId,
+    Autoscaler, Cluster, Container, Controller, Resource, Restriction, Revision, Role, WorkloadId,
 };
 
 /// After a change of CPU settings, a raise needs this much new history. A cut needs a whole one.
@@ -30,6 +30,7 @@ pub struct Inputs<'a> {
     pub unread: &'a Unread,
     pub histories: &'a Histories,
     pub peaks: &'a Peaks,
+    pub business_peak: Option<f64>,
     pub window: Duration,
     /// 0.15 adds 15%.
     pub headroom: f64,
@@ -47,7 +48,7 @@ pub struct Unread {
 
 impl Inputs<'_> {
     /// Less than a day may miss the daily peak.
-    fn needed_history(&self) -> Duration {
+    pub fn needed_history(&self) -> Duration {
         Duration::from_hours(24).min(self.window / 2)
     }
 }
@@ -59,8 +60,7 @@ pub fn advise(inputs: &Inputs) -> Vec<Advice> {
     let mut rollouts = Rollouts::new(inputs.cluster, inputs.unread.room.as_deref());
     let mut all = Vec::new();
     for workload in workloads(inputs) {
-        let mut advice = size(inputs, &workload);
-        fit_on_a_node(&mut advice, &workload, &rollouts);
+        let mut advice = assess(inputs, &workload, &rollouts);
         count_freed(&mut advice, &workload);
         for advice in &mut advice {
             match autoscalers.get(workload.id) {
@@ -76,8 +76,15 @@ pub fn advise(inputs: &Inputs) -> Vec<Advice> {
     all
 }
 
+/// What each of the workload's containers should have, with no step towards it.
+pub fn assess(inputs: &Inputs, workload: &Workload, rollouts: &Rollouts) -> Vec<Advice> {
+    let mut advice = size(inputs, workload);
+    fit_on_a_node(&mut advice, workload, rollouts);
+    advice
+}
+
 /// Those that have a pod, and CronJobs.
-fn workloads<'a>(inputs: &Inputs<'a>) -> impl Iterator<Item = Workload<'a>> {
+pub fn workloads<'a>(inputs: &Inputs<'a>) -> impl Iterator<Item = Workload<'a>> {
     let cluster = inputs.cluster;
     let jobs = cluster.controllers.keys().filter(|id| id.kind == "cronjob");
     let mut all: BTreeMap<_, Vec<_>> = jobs.map(|id| (id, Vec::new())).collect();
@@ -108,6 +115,11 @@ fn size(inputs: &Inputs, workload: &Workload) -> Vec<Advice> {
         pod,
         needed_history: inputs.needed_history(),
         headroom: inputs.headroom,
+        business_peak: inputs.business_peak,
+        replicas: (workload
+            .controller
+            .map_or(1, |it| it.replicas.max(1) as usize))
+        .max(workload.pods.len()),
         last_start: (workload.is_job().then_some(Duration::ZERO)).or(pod.created.map(age)),
         is_job: workload.is_job(),
         has_short_runs: runs.any(|run| run < SHORT_RUN),
@@ -173,6 +185,9 @@ fn count_freed(advice: &mut [Advice], workload: &Workload) {
 }
 
 fn add_step(advice: &mut Advice, inputs: &Inputs, workload: &Workload) {
+    if workload.is_managed(&advice.container.name) {
+        return advice.notes.push(Note::Managed);
+    }
     if advice.advised.request.is_none() {
         return;
     }
@@ -182,15 +197,13 @@ fn add_step(advice: &mut Advice, inputs: &Inputs, workload: &Workload) {
         };
         let changed_within = |span| workload.has_changed_since(inputs.now - span);
         let needed = inputs.needed_history();
-        let is_busiest_unknown =
-            (advice.history.as_ref()).is_some_and(|it| it.busiest_length < needed);
         if changed_within(RAISE_PAUSE.min(needed)) {
             Err(Note::JustChanged)
         } else if step.request >= advice.container.cpu.request {
             Ok(Some(step))
         } else if changed_within(needed) {
             Err(Note::JustChanged)
-        } else if is_busiest_unknown && advice.replicas != 1 {
+        } else if is_busiest_unknown(advice, inputs) {
             Err(Note::BusiestUnknown)
         } else {
             Ok(Some(step))
@@ -202,19 +215,33 @@ fn add_step(advice: &mut Advice, inputs: &Inputs, workload: &Workload) {
     }
 }
 
+/// A cut by the average alone could starve the busiest replica.
+pub fn is_busiest_unknown(advice: &Advice, inputs: &Inputs) -> bool {
+    advice.replicas != 1
+        && (advice.history.as_ref()).is_some_and(|it| it.busiest_length < inputs.needed_history())
+}
+
+/// The workload's controller, or why none of its containers is ever changed.
+pub fn changeable<'a>(workload: &Workload<'a>) -> Result<&'a Controller, Note> {
+    let controller = workload.controller.filter(|it| !it.owned);
+    let controller = controller.ok_or(Note::ForeignController)?;
+    let has_pod_level = workload.pod.pod_level.is_some() || controller.template.pod_level.is_some();
+    unless(has_pod_level, Note::PodLevelResources)?;
+    unless(workload.pod.qos() == Qos::BestEffort, Note::BestEffort)?;
+    Ok(controller)
+}
+
 /// Why the container is not patched, whatever the advice is.
 fn obstacle(advice: &Advice, inputs: &Inputs, workload: &Workload) -> Result<(), Note> {
-    let unless = |holds, note| if holds { Err(note) } else { Ok(()) };
-    let controller = workload.controller.filter(|it| !it.owned);
-    let template = &controller.ok_or(Note::ForeignController)?.template;
-    let (pod, own) = (workload.pod, &advice.container);
-    let has_pod_level = pod.pod_level.is_some() || template.pod_level.is_some();
-    unless(has_pod_level, Note::PodLevelResources)?;
+    let (template, own) = (&changeable(workload)?.template, &advice.container);
     let mut restrictions = workload.pods.iter().flat_map(|pod| &pod.restrictions);
     let is_resizing = restrictions.any(|&it| it == Restriction::Resizing);
     unless(is_resizing, Note::Resizing)?;
-    let is_same = (template.containers.iter()).any(|it| it.name == own.name && it.cpu == own.cpu);
+    let is_same = (template.container(&own.name)).is_some_and(|it| it.cpu == own.cpu);
     unless(!is_same, Note::NotFromTemplate)?;
-    unless(pod.qos() == Qos::BestEffort, Note::BestEffort)?;
     (inputs.unread.safeguards.clone()).map_or(Ok(()), |why| Err(Note::Unread(why)))
+}
+
+fn unless(holds: bool, note: Note) -> Result<(), Note> {
+    if holds { Err(note) } else { Ok(()) }
 }

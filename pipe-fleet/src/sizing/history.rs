@@ -24,8 +24,11 @@ pub struct History {
     pub burst_cores: Option<f64>,
     pub highest_burst_cores: Option<f64>,
     pub throttled: Throttled,
-    /// Pairs of requests per second and cores, each per replica.
+    /// Pairs of requests per second, or of the business's figure, and cores; each per replica.
     pub load: Vec<(f64, f64)>,
+    /// As many as it had for a quarter of the last day, if it has a `load`. An autoscaler that
+    /// takes replicas away at night brings them back for the peak.
+    pub daytime_replicas: f64,
 }
 
 /// Figures of five-minute averages, in cores.

@@ -1,19 +1,20 @@
 //! `kubectl pipe advise`: the CPU request and limit that each workload should have.
 
-mod advice;
-mod advisor;
+pub mod advice;
+pub mod advisor;
 pub mod command;
 mod fit;
-mod history;
+pub mod history;
 mod need;
+pub mod past;
 mod patch;
 mod peaks;
 mod print;
 mod query;
-mod rollout;
-mod step;
-mod survey;
+pub mod rollout;
+pub mod step;
+pub mod survey;
 #[cfg(test)]
 mod tests;
-mod words;
-mod workload;
+pub mod words;
+pub mod workload;

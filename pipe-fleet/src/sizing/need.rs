@@ -24,6 +24,9 @@ pub struct Context<'a> {
     pub needed_history: Duration,
     /// 0.15 adds 15%.
     pub headroom: f64,
+    pub business_peak: Option<f64>,
+    /// How many pods it has when none is missing.
+    pub replicas: usize,
     /// The age of its youngest pod.
     pub last_start: Option<Duration>,
     pub is_job: bool,
@@ -50,13 +53,22 @@ fn allowance(advice: &mut Advice, history: &History, context: &Context) -> Resul
         let burst = history.burst_cores.ok_or(Note::Unknown("bursts"))?;
         seen.highest = seen.highest.max(burst);
     }
-    let (regular, growth) = match advice.peak_rps {
-        Some(rps) => {
-            let cores = at_peak(advice, history, &seen, rps)?;
-            (cores, (cores - seen.average).max(0.0))
+    let usual = seen.regular.max(seen.recent);
+    let coming = match (advice.peak_rps, context.business_peak) {
+        (Some(rps), _) => Some(at_peak(
+            advice,
+            history,
+            &seen,
+            rps / context.replicas as f64,
+        )?),
+        (None, Some(peak)) => {
+            let replicas = history.daytime_replicas.max(context.replicas as f64);
+            at_business_peak(advice, history, &seen, (peak, replicas)).map(|it| it.max(usual))
         }
-        None => (seen.regular.max(seen.recent), 0.0),
+        (None, None) => None,
     };
+    let regular = coming.unwrap_or(usual);
+    let growth = coming.map_or(0.0, |cores| (cores - seen.average).max(0.0));
     let padded = |cores: f64| {
         let millicores = (cores * (1.0 + context.headroom) * 1000.0).round() as i64;
         millicores.max(MIN_MILLICORES)
@@ -112,10 +124,9 @@ pub fn keep_ownership(pod: &Pod, advice: &Advice, millicores: i64) -> i64 {
     }
 }
 
-/// What the busiest replica would use if all of them together got this many requests a second.
+/// What the busiest replica would use if the average one got this many requests a second.
 fn at_peak(advice: &mut Advice, history: &History, seen: &Evidence, rps: f64) -> Result<f64, Note> {
     let fit = fit::fit(&history.load).map_err(Note::NoFit)?;
-    let rps = rps / advice.replicas.max(1) as f64;
     let times = rps / fit.highest_rps_seen;
     if times > 2.0 {
         advice.notes.push(Note::Extrapolated { times });
@@ -125,6 +136,20 @@ fn at_peak(advice: &mut Advice, history: &History, seen: &Evidence, rps: f64) ->
     advice.fit = Some(fit);
     let share = Some(seen.unevenness).filter(|&times| times > UNEVEN);
     Ok(fit.cores_at(rps) * share.unwrap_or(1.0))
+}
+
+fn at_business_peak(
+    advice: &mut Advice,
+    history: &History,
+    seen: &Evidence,
+    (peak, replicas): (f64, f64),
+) -> Option<f64> {
+    let cores = at_peak(advice, history, seen, peak / replicas).ok();
+    advice.business_peak = cores.and(Some(peak));
+    advice
+        .notes
+        .extend(cores.is_none().then_some(Note::ApartFromBusiness));
+    cores
 }
 
 fn burst_cores(advice: &mut Advice, history: &History, seen: &Evidence) -> Option<f64> {

@@ -34,12 +34,7 @@ pub fn script(
 pub fn yaml(advice: &[Advice], controllers: &Controllers, out: &mut dyn Write) -> io::Result<()> {
     comments(advice, out)?;
     for (workload, mut patch) in patches(advice, controllers) {
-        let (version, kind) = match workload.kind.as_str() {
-            "cronjob" => ("batch/v1", "CronJob"),
-            "daemonset" => ("apps/v1", "DaemonSet"),
-            "statefulset" => ("apps/v1", "StatefulSet"),
-            _ => ("apps/v1", "Deployment"),
-        };
+        let (version, kind) = workload.api_kind();
         (patch["apiVersion"], patch["kind"]) = (json!(version), json!(kind));
         patch["metadata"] = json!({"namespace": workload.namespace, "name": workload.name});
         let text = serde_saphyr::to_string(&patch).map_err(io::Error::other)?;

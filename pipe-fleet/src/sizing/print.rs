@@ -36,6 +36,9 @@ pub struct Record {
     notes: String,
     busiest_p99_cores: Option<f64>,
     highest_cores: Option<f64>,
+    business_peak: Option<f64>,
+    cores_per_business_unit: Option<f64>,
+    managed: bool,
 }
 
 #[derive(Serialize)]
@@ -67,6 +70,13 @@ pub fn table(advice: &[Advice], out: &mut dyn Write) -> io::Result<()> {
             let (cost, r_squared) = (fit.cpu_seconds_per_request * 1e3, fit.r_squared);
             let fit = format!("{cost:.2} ms of CPU each (R² {r_squared:.2})");
             writeln!(out, "{name}: sized for {peak} requests a second, at {fit}")?;
+        }
+        if let (Some(fit), Some(peak)) = (each.fit, each.business_peak) {
+            let r_squared = fit.r_squared;
+            writeln!(
+                out,
+                "{name}: sized for a business figure of {peak} (R² {r_squared:.2})"
+            )?;
         }
         for note in &each.notes {
             writeln!(out, "{name}: {}", printable(&sentence(note)))?;
@@ -115,6 +125,7 @@ fn in_cores(millicores: Option<i64>) -> Option<f64> {
 fn record(advice: &Advice, text: fn(&str) -> String) -> Record {
     let (history, step) = (advice.history.as_ref(), advice.step.unwrap_or_default());
     let notes: Vec<_> = advice.notes.iter().map(sentence).collect();
+    let slope = advice.fit.map(|fit| fit.cpu_seconds_per_request);
     Record {
         namespace: text(&advice.workload.namespace),
         workload_type: text(&advice.workload.kind),
@@ -134,7 +145,10 @@ fn record(advice: &Advice, text: fn(&str) -> String) -> Record {
         throttled_ratio: history.and_then(throttled),
         demand_hidden: advice.notes.contains(&Note::DemandHidden),
         peak_rps: advice.peak_rps,
-        cpu_seconds_per_request: advice.fit.map(|fit| fit.cpu_seconds_per_request),
+        cpu_seconds_per_request: advice.peak_rps.and(slope),
+        business_peak: advice.business_peak,
+        cores_per_business_unit: advice.business_peak.and(slope),
+        managed: advice.notes.contains(&Note::Managed),
         idle_cores: advice.fit.map(|fit| fit.idle_cores),
         r_squared: advice.fit.map(|fit| fit.r_squared),
         busiest_p99_cores: history.and_then(History::regular_cores),

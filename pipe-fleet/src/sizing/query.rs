@@ -1,7 +1,7 @@
 //! Days of each workload's use of CPU, from the chart's recording rules.
 
 use std::collections::HashMap;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::history::{Histories, History, Peaks};
 use crate::cluster::model::WorkloadId;
@@ -23,6 +23,8 @@ const RECENT: Duration = Duration::from_mins(30);
 const IMPOSSIBLE: f64 = 1e5;
 
 type Key = (WorkloadId, String);
+/// Values by Unix time.
+type Points = HashMap<i64, f64>;
 
 /// Which part of the recorded history to read.
 pub struct Scope<'a> {
@@ -102,56 +104,53 @@ impl Scope<'_> {
         Ok(series.map(|(labels, value)| (key(labels), value)))
     }
 
-    /// Pairs CPU with the request rate, for the workloads that have a peak.
+    /// Pairs each container's CPU with what drives it: its workload's request rate, if that has a
+    /// peak, and otherwise the business's figure.
     pub async fn add_load(
         &self,
         histories: &mut Histories,
-        rate_query: &str,
-        peaks: &Peaks,
+        (rate_query, peaks): (&str, &Peaks),
+        business_query: Option<&str>,
     ) -> Result<(), Error> {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let start = now.saturating_sub(self.window);
-        let between = (start.as_secs() as i64, now.as_secs() as i64);
+        // Some servers move the points onto multiples of the step, so all are asked for those.
+        let (now, step) = (
+            self.prometheus.now().as_second(),
+            self.step().as_secs() as i64,
+        );
+        let between = [(now - self.window.as_secs() as i64).max(0), now]
+            .map(|it| it - it % step)
+            .into();
         let range = async |query: &str| self.prometheus.range(query, between, self.step()).await;
-
-        let ambiguous = || Error::Query {
-            query: rate_query.to_owned(),
-            message: "--rps-query must give one series for each value of the labels `namespace` \
-                      and `workload`"
-                .to_owned(),
+        let rates = match peaks.is_empty() {
+            true => HashMap::new(),
+            false => by_workload(range(rate_query).await?, rate_query, peaks)?,
         };
-        let mut all = range(rate_query).await?;
-        let had_series = !all.is_empty();
-        all.retain(|(labels, _)| {
-            !labels.get("namespace").is_empty() && !labels.get("workload").is_empty()
-        });
-        if had_series && all.is_empty() {
-            return Err(ambiguous());
-        }
-        let mut rates = HashMap::new();
-        for (mut labels, points) in all {
-            let workload = (labels.take("namespace"), labels.take("workload"));
-            if peaks.contains_key(&workload)
-                && rates.insert(workload, HashMap::from_iter(points)).is_some()
-            {
-                return Err(ambiguous());
-            }
-        }
+        let business = match business_query {
+            Some(query) => Some(only_series(range(query).await?, query)?),
+            None => None,
+        };
 
         let recorded = |rule| format!("max {BY_CONTAINER} ({})", self.series(rule));
         let replicas = range(&recorded(REPLICAS)).await?.into_iter();
         let mut replicas: HashMap<_, _> = replicas.map(|(labels, at)| (key(labels), at)).collect();
         for (labels, cores) in range(&recorded(USAGE)).await? {
             let key = key(labels);
-            let rates: Option<&HashMap<i64, f64>> =
-                rates.get(&(key.0.namespace.clone(), key.0.name.clone()));
-            if let (Some(rates), Some(replicas), Some(history)) =
-                (rates, replicas.remove(&key), histories.get_mut(&key))
+            let name = (key.0.namespace.clone(), key.0.name.clone());
+            let driver = match peaks.contains_key(&name) {
+                true => rates.get(&name),
+                false => business.as_ref(),
+            };
+            if let (Some(driver), Some(replicas), Some(history)) =
+                (driver, replicas.remove(&key), histories.get_mut(&key))
             {
-                let replicas: HashMap<_, _> = replicas.into_iter().collect();
+                let last_day = replicas.iter().filter(|(at, _)| now - at <= 24 * 3600);
+                let mut counts = Vec::from_iter(last_day.map(|&(_, count)| count));
+                counts.sort_by(f64::total_cmp);
+                history.daytime_replicas = counts.get(counts.len() * 3 / 4).copied().unwrap_or(0.0);
+                let replicas = Points::from_iter(replicas);
                 let pair = |(at, cores)| {
                     let replicas = replicas.get(&at).filter(|&&count| count >= 1.0)?;
-                    Some((rates.get(&at)? / replicas, cores))
+                    Some((driver.get(&at)? / replicas, cores))
                 };
                 history.load = cores.into_iter().filter_map(pair).collect();
             }
@@ -171,6 +170,50 @@ impl Scope<'_> {
 
     fn step(&self) -> Duration {
         Duration::from_secs((self.window / POINTS).as_secs().max(1))
+    }
+}
+
+/// The request rates of the workloads that have a peak, by namespace and name.
+fn by_workload(
+    mut all: Vec<(SeriesLabels, Vec<(i64, f64)>)>,
+    query: &str,
+    peaks: &Peaks,
+) -> Result<HashMap<(String, String), Points>, Error> {
+    let ambiguous = || Error::Query {
+        query: query.to_owned(),
+        message: "--rps-query must give one series for each value of the labels `namespace` and \
+                  `workload`"
+            .to_owned(),
+    };
+    let had_series = !all.is_empty();
+    all.retain(|(labels, _)| {
+        !labels.get("namespace").is_empty() && !labels.get("workload").is_empty()
+    });
+    if had_series && all.is_empty() {
+        return Err(ambiguous());
+    }
+    let mut rates = HashMap::new();
+    for (mut labels, points) in all {
+        let workload = (labels.take("namespace"), labels.take("workload"));
+        if peaks.contains_key(&workload)
+            && rates.insert(workload, Points::from_iter(points)).is_some()
+        {
+            return Err(ambiguous());
+        }
+    }
+    Ok(rates)
+}
+
+fn only_series(all: Vec<(SeriesLabels, Vec<(i64, f64)>)>, query: &str) -> Result<Points, Error> {
+    match &all[..] {
+        [(_, points)] if !points.is_empty() => Ok(points.iter().copied().collect()),
+        _ => Err(Error::Query {
+            query: query.to_owned(),
+            message: format!(
+                "--business-query must give one series of amounts, such as a sum(...), and gave {}",
+                all.iter().filter(|(_, points)| !points.is_empty()).count()
+            ),
+        }),
     }
 }
 

@@ -18,6 +18,8 @@ pub struct Rollouts<'a> {
     capacity: Vec<i64>,
     /// Why the room on the nodes is unknown, if it is.
     unread: Option<&'a str>,
+    /// The pods are resized in place, so a cut needs no room for a new one.
+    pub is_in_place: bool,
 }
 
 impl<'a> Rollouts<'a> {
@@ -35,6 +37,7 @@ impl<'a> Rollouts<'a> {
             scheduler,
             capacity,
             unread,
+            is_in_place: false,
         }
     }
 
@@ -128,7 +131,7 @@ impl<'a> Rollouts<'a> {
     ) -> Result<(), Obstacle> {
         let (old, controller) = (workload.pod, workload.controller);
         let controller = controller.expect("only a known controller is patched");
-        let mut containers = controller.containers_after(old);
+        let mut containers = controller.containers_after(old, self.is_in_place);
         for container in &mut containers {
             let own = advice.iter().find(|it| it.container.name == container.name);
             container.cpu = own.and_then(|it| it.step).unwrap_or(container.cpu);
@@ -140,6 +143,13 @@ impl<'a> Rollouts<'a> {
             return Err(Obstacle::QosClass);
         }
         let new = (self.admission.admit(old, containers)).map_err(Obstacle::Refused)?;
+        let grows = new.requests.get("cpu") > old.requests.get("cpu");
+        if self.is_in_place && !grows {
+            return Ok(());
+        }
+        if let Some(why) = self.unread.filter(|_| grows) {
+            return Err(Obstacle::RoomUnknown(why.to_owned()));
+        }
         let running = workload.pods.len() as u32;
         let change = Replacing {
             old: Some(old).filter(|_| running > 0),
@@ -153,10 +163,6 @@ impl<'a> Rollouts<'a> {
         };
         (self.admission.check_quotas(change)).map_err(Obstacle::Refused)?;
 
-        let grows = new.requests.get("cpu") > old.requests.get("cpu");
-        if let Some(why) = self.unread.filter(|_| grows) {
-            return Err(Obstacle::RoomUnknown(why.to_owned()));
-        }
         let largest = grows.then(|| self.largest_pod(workload)).flatten();
         if largest.is_some_and(|largest| new.requests.get("cpu") > Some(largest))
             || !self.schedule(workload, &new, controller.surges, reserve && grows)
@@ -187,6 +193,13 @@ impl<'a> Rollouts<'a> {
         } else {
             Overlap::Gone
         };
+
+        // A CronJob between its runs has no pod to replace.
+        if workload.pods.is_empty() && new.requests.get("cpu") > workload.pod.requests.get("cpu") {
+            let filter = scheduler.filter(workload.pod, Overlap::Gone);
+            let takes = |node| filter.allows(node) && scheduler.has_room(node, &new.requests);
+            return self.capacity.is_empty() || (0..self.capacity.len()).any(takes);
+        }
 
         let mut moves = Vec::new();
         let all_fit = workload.pods.iter().all(|&old| {

@@ -17,7 +17,7 @@ pub fn towards_advice(advice: &Advice, workload: &Workload) -> Option<Allowance>
     // With no Job on record, nothing would show that a step has been taken.
     let is_bounded = !(workload.is_job() && workload.revisions.is_empty());
     let towards = |now: i64, advised: i64| match is_worth_a_rollout(now, advised) {
-        true if is_bounded => advised.clamp((now + 1) / FACTOR, now.saturating_mul(FACTOR)),
+        true if is_bounded => bounded(now, advised),
         true => advised,
         false => now,
     };
@@ -41,6 +41,10 @@ pub fn towards_advice(advice: &Advice, workload: &Workload) -> Option<Allowance>
     });
     let request = Some(request);
     Some(Allowance { request, limit }).filter(|step| is_a_change(now, *step))
+}
+
+pub fn bounded(now: i64, goal: i64) -> i64 {
+    goal.clamp((now + 1) / FACTOR, now.saturating_mul(FACTOR))
 }
 
 /// Whether either figure changes by enough.

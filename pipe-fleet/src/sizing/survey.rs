@@ -1,6 +1,6 @@
 //! Reads from the API server what advice depends on. Many users may see only their own namespace.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use kube::Client;
 use kube::api::ListParams;
@@ -14,6 +14,21 @@ pub struct Survey {
     pub revisions: HashMap<WorkloadId, Vec<Revision>>,
     pub autoscalers: Vec<Autoscaler>,
     pub unread: Unread,
+}
+
+impl Survey {
+    /// Whether Prometheus has nodes, and no pod is on any of them.
+    pub fn is_elsewhere_than(&self, measured_nodes: &HashSet<String>) -> bool {
+        let mut nodes = self
+            .cluster
+            .pods
+            .iter()
+            .flat_map(|pod| &pod.node)
+            .peekable();
+        nodes.peek().is_some()
+            && !measured_nodes.is_empty()
+            && !nodes.any(|node| measured_nodes.contains(node))
+    }
 }
 
 pub async fn read(client: &Client, namespace: Option<&str>) -> Result<Survey, Error> {

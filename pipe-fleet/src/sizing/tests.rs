@@ -45,6 +45,7 @@ fn history(usage_cores: f64, burst_cores: f64) -> History {
         highest_burst_cores: Some(burst_cores),
         throttled: throttled(0.0),
         load: Vec::new(),
+        daytime_replicas: 0.0,
     }
 }
 
@@ -133,6 +134,7 @@ impl World {
             unread: &self.unread,
             histories: &[((id(), String::new()), self.history.clone())].into(),
             peaks: &Peaks::from_iter(self.peak.map(|rps| (("shop".into(), "web".into()), rps))),
+            business_peak: None,
             window: WEEK,
             headroom: 0.1,
             now: hours_ago(0),

@@ -32,6 +32,10 @@ pub fn sentence(note: &Note) -> String {
             "no advice: poor fit of CPU against the request rate, R-squared {r_squared:.2} where \
              {MIN_R_SQUARED} is needed"
         ),
+        Note::ApartFromBusiness => {
+            "its CPU does not follow --business-query, so it is sized for its history".into()
+        }
+        Note::Managed => "no patch: it is managed by `kubectl pipe control`".into(),
         Note::Extrapolated { times } => {
             format!("the peak is {times:.1} times the highest rate seen, so test it under load")
         }

@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use crate::cluster::model::{Container, Controller, Pod, Revision, WorkloadId};
 
+#[derive(Clone)]
 pub struct Workload<'a> {
     pub id: &'a WorkloadId,
     /// Without those that are terminating.
@@ -18,6 +19,13 @@ pub struct Workload<'a> {
 impl Workload<'_> {
     pub fn is_job(&self) -> bool {
         self.id.kind == "cronjob"
+    }
+
+    /// Whether `control` sets this container's request.
+    pub fn is_managed(&self, container: &str) -> bool {
+        let mut marks = self.pods.iter().flat_map(|pod| &pod.mark);
+        self.controller.is_some_and(|it| !it.opted_out)
+            && marks.any(|mark| mark.millicores.contains_key(container))
     }
 
     /// Whether its template has had other CPU settings at any time since then.

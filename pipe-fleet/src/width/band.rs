@@ -130,7 +130,7 @@ mod tests {
         PoolUsage {
             nodes: nodes.iter().enumerate().map(node).collect(),
             silent: ["quiet".to_owned()].into(),
-            has_exclusive_cpus: false,
+            all_are_static: false,
         }
     }
 

@@ -77,7 +77,7 @@ pub async fn nodes(
     )?;
 
     let mut usage = PoolUsage {
-        has_exclusive_cpus: all_are_static || !owned.is_empty(),
+        all_are_static,
         ..PoolUsage::default()
     };
     for name in known.into_keys() {

@@ -8,8 +8,8 @@ pub struct PoolUsage {
     pub nodes: BTreeMap<String, NodeUsage>,
     /// Nodes that are known to exist, or did within the window, and give no data now.
     pub silent: BTreeSet<String>,
-    /// Whether any node gives whole CPUs to the containers that qualify.
-    pub has_exclusive_cpus: bool,
+    /// The user says that every node gives whole CPUs to the containers that qualify.
+    pub all_are_static: bool,
 }
 
 impl PoolUsage {

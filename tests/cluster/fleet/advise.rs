@@ -166,6 +166,34 @@ fn from_history_to_patches() -> Result<()> {
     );
     assert_fails(advise().arg("-n=empty"), 1, "recording rules");
 
+    let for_business = |query: &str| {
+        let mut command = kubectl_pipe(
+            network,
+            &["advise", "--prometheus", prometheus.url(), "--window=2d"],
+        );
+        command.env("KUBECONFIG", plane.kubeconfig());
+        command.args(["--business-query", query, "--business-peak=6000"]);
+        command
+    };
+    let report = json_of(&mut for_business(
+        r#"6 * sum(rate(http_requests_total{workload="api"}[5m]))"#,
+    ))?;
+    let advised = |workload| number(&row(&report, workload)["advised_request_cores"]);
+    assert_within(
+        0.05,
+        "the request for the business's peak",
+        advised("api"),
+        1.15 * (IDLE + COST * 500.0),
+    );
+    assert_eq!(advised("bursty"), 0.115);
+    assert!(text(row(&report, "erratic"), "/notes").contains("sized for its history"));
+    assert!(advised("erratic") > 0.5);
+    assert_fails(
+        &mut for_business("rate(http_requests_total[5m])"),
+        1,
+        "one series of amounts",
+    );
+
     let script = stdout(advise().arg("-o=patch"))?;
     println!("{script}");
     let advised_limit = format!("{:.0}m", 1000.0 * figure("api", "advised_limit_cores"));

@@ -41,7 +41,7 @@ fn add_rules(workload: &mut Value, kind: usize) {
         }
         1 => spec["topologySpreadConstraints"] = spread("zone", 1, "DoNotSchedule"),
         2 => spec["topologySpreadConstraints"] = spread(HOST, 2, "DoNotSchedule"),
-        3 => spec["affinity"]["podAffinity"][REQUIRED] = json!([term(&own, "zone")]),
+        3 => spec["affinity"]["podAffinity"][REQUIRED] = json!([term(&own, "region")]),
         _ => spec["affinity"]["podAntiAffinity"][REQUIRED] = json!([term("loner", HOST)]),
     }
 }
@@ -55,7 +55,9 @@ fn populate(fleet: &MadeUpFleet, has_rules: bool) -> Result<()> {
         let names = Vec::from_iter((0..GROUP_NODES).map(|at| format!("n{group}{at}")));
         fleet.add_nodes("all", &Vec::from_iter(names.iter().map(String::as_str)))?;
         for (at, name) in names.iter().enumerate() {
-            let zone = json!({"metadata": {"labels": {"zone": format!("z{}", at % 2)}}});
+            // Each region has hot groups and cool ones.
+            let labels = json!({"zone": format!("z{}", at % 2), "region": format!("r{}", (group % 4).min(1))});
+            let zone = json!({"metadata": {"labels": labels}});
             (fleet.api).change("PATCH", &format!("/api/v1/nodes/{name}"), zone)?;
         }
         let (request, typical) = (1.4 - 0.2 * group as f64, 1.0 + 0.3 * group as f64);

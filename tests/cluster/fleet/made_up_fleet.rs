@@ -30,6 +30,16 @@ impl Api {
             "PATCH" => "application/merge-patch+json",
             _ => "application/json",
         };
+        self.send_as(kind, method, path, body)
+    }
+
+    pub fn send_as(
+        &self,
+        kind: &str,
+        method: &str,
+        path: &str,
+        body: &str,
+    ) -> Result<(u16, String)> {
         let request = ureq::http::Request::builder()
             .method(method)
             .uri(format!("{}{path}", self.0))
@@ -78,7 +88,14 @@ pub struct MadeUpFleet {
 impl MadeUpFleet {
     /// Runs `test` inside the cluster's network.
     pub fn with<T: Send>(test: impl FnOnce(&Self) -> Result<T> + Send) -> Result<T> {
-        let plane = ControlPlane::start()?.with_controllers()?;
+        Self::on(ControlPlane::start()?, test)
+    }
+
+    pub fn on<T: Send>(
+        plane: ControlPlane,
+        test: impl FnOnce(&Self) -> Result<T> + Send,
+    ) -> Result<T> {
+        let plane = plane.with_controllers()?;
         plane.network().clone().enter(|| {
             let port = free_port();
             let api = Api(format!("http://127.0.0.1:{port}"));
@@ -104,7 +121,9 @@ impl MadeUpFleet {
     }
 
     fn start_pods(&self) -> Result<()> {
-        let bound = "/api/v1/pods?fieldSelector=status.phase=Pending,spec.nodeName!=";
+        // From the API server's cache, which spares it decoding every pod each time.
+        let bound =
+            "/api/v1/pods?resourceVersion=0&fieldSelector=status.phase=Pending,spec.nodeName!=";
         for pod in self.api.list(bound)? {
             let (namespace, name) = (
                 text(&pod, "/metadata/namespace"),

@@ -1,8 +1,9 @@
-//! `kubectl pipe fleet`, `advise` and `rebalance`.
+//! `kubectl pipe fleet`, `advise`, `rebalance` and `control`.
 
 mod access;
 mod acting;
 mod advise;
+mod control;
 mod convergence;
 mod faults;
 mod guards;

@@ -197,6 +197,7 @@ fn without_cpu(value: &Value) -> Value {
         Value::Array(list) => list.iter().map(without_cpu).collect(),
         Value::Object(fields) => (fields.iter().filter(|(name, _)| *name != "cpu"))
             .map(|(name, value)| (name.clone(), without_cpu(value)))
+            .filter(|(_, value)| *value != json!({}))
             .collect(),
         other => other.clone(),
     }

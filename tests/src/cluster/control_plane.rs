@@ -18,12 +18,18 @@ pub struct ControlPlane {
     controllers: Vec<Background>,
     api_server: Option<Background>,
     _etcd: Background,
+    flags: &'static [&'static str],
     network: Network,
     dir: TempDir,
 }
 
 impl ControlPlane {
     pub fn start() -> Result<Self> {
+        Self::start_with(&[])
+    }
+
+    /// `flags` are for the API server.
+    pub fn start_with(flags: &'static [&'static str]) -> Result<Self> {
         let (network, dir) = (Network::new()?, TempDir::new()?);
         network.ip(&format!("address add {API_ADDRESS}/32 dev lo"))?;
         certificates::create_authority(dir.path())?;
@@ -46,6 +52,7 @@ impl ControlPlane {
             controllers: Vec::new(),
             api_server: None,
             _etcd: etcd,
+            flags,
             network,
             dir,
         };
@@ -116,7 +123,10 @@ impl ControlPlane {
             "--kubelet-client-certificate=admin.crt",
             "--kubelet-client-key=admin.key",
             "--kubelet-preferred-address-types=InternalIP",
+            // With no kube-proxy, it must reach a webhook at its pod's address.
+            "--enable-aggregator-routing",
         ]);
+        command.args(self.flags);
         let server = format!("--server=https://{API_ADDRESS}:{port}");
         let is_ready = || self.kubectl(&[&server, "get", "--raw=/readyz"]);
         self.api_server = Some(start_server(&mut command, is_ready)?);

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-pub use control_plane::ControlPlane;
+pub use control_plane::{API_ADDRESS, ControlPlane};
 pub use machine::Machine;
 pub use network::Network;
 pub use node::{BUSYBOX, CgroupDriver, Node};

@@ -60,7 +60,11 @@ impl Prometheus {
             "scrape_configs": setup.scrape_configs,
             "rule_files": setup.rule_files,
         });
-        std::fs::write(dir.path().join("prometheus.yml"), config.to_string())?;
+        let mut config = config.to_string();
+        if setup.flavor == Flavor::Prometheus3 {
+            config = config.replace("scrape_classic", "always_scrape_classic");
+        }
+        std::fs::write(dir.path().join("prometheus.yml"), config)?;
         if let Some(history) = setup.history {
             std::fs::write(dir.path().join("history"), history)?;
             stdout(
@@ -71,15 +75,16 @@ impl Prometheus {
             )?;
         }
 
-        let address = format!("127.0.0.1:{}", network.free_port()?);
-        let url = format!("http://{address}");
+        // On every address of the namespace, so that a node's pods reach it too.
+        let port = network.free_port()?;
+        let url = format!("http://127.0.0.1:{port}");
         let server = start_server(
             network
                 .command(program)
                 .current_dir(&dir)
                 .args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"])
                 .arg("--storage.tsdb.retention.time=1y")
-                .arg(format!("--web.listen-address={address}"))
+                .arg(format!("--web.listen-address=0.0.0.0:{port}"))
                 .args(setup.flags),
             || network.get(&format!("{url}/-/ready"), &[]),
         )?;

@@ -19,7 +19,7 @@ const GRAFANA_SCHEMA: &str = "13.2.3";
 pub struct Arguments {
     /// Only the tests whose names contain this
     pub filter: Option<String>,
-    /// Also try Prometheus 3 and VictoriaMetrics, the systemd unit, and two more kinds of node
+    /// Also try Prometheus 3 and VictoriaMetrics, the systemd unit, more nodes, and a week of control
     #[arg(long)]
     pub full: bool,
 }
@@ -53,7 +53,7 @@ pub fn run(sh: &Shell, arguments: &Arguments) -> Result<()> {
     let suite = cargo::build_suite(sh, "cluster")?;
     let agent = (suite.parent().context("the suite is in no build")?).with_file_name("pipe-agent");
     let images = tempfile::tempdir()?;
-    node::write_images(sh, &agent, images.path())?;
+    node::write_images(sh, &agent, arguments.full, images.path())?;
     let _images = sh.push_env("PIPE_TEST_IMAGES", images.path());
     let _machine = sh.push_env("PIPE_TEST_MACHINE", node::machine(sh)?);
 

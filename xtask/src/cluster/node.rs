@@ -32,7 +32,8 @@ pub fn machine(sh: &Shell) -> Result<PathBuf> {
 }
 
 /// The agent under the chart's default name, and a busybox that also serves as the pause image.
-pub fn write_images(sh: &Shell, agent: &Path, dir: &Path) -> Result<()> {
+/// The plugin, which the controller needs, makes each node slower to start.
+pub fn write_images(sh: &Shell, agent: &Path, with_plugin: bool, dir: &Path) -> Result<()> {
     let agent_name = concat!("localhost/pipe-agent:", env!("CARGO_PKG_VERSION"));
     for (name, program, at, default_arguments) in [
         (agent_name, agent, "/pipe-agent", &["serve"][..]),
@@ -45,6 +46,10 @@ pub fn write_images(sh: &Shell, agent: &Path, dir: &Path) -> Result<()> {
     ] {
         let root = tempfile::tempdir()?;
         rootfs::add_program(sh, program, root.path(), at)?;
+        if with_plugin && program == agent {
+            let plugin = agent.with_file_name("kubectl-pipe");
+            rootfs::add_program(sh, &plugin, root.path(), "/kubectl-pipe")?;
+        }
         let image = Image {
             name,
             root: root.path(),

@@ -3,8 +3,9 @@
 use anyhow::{Context, Result, anyhow};
 use kube::Client;
 
-use super::lease::Lease;
+use super::history::LEASE;
 use super::taints;
+use crate::cluster::lease::Lease;
 
 /// Does `work` while no other run can, with no steering taint on any node before or after.
 /// It also tells how many taints an earlier run had left.
@@ -13,7 +14,7 @@ pub async fn exclusively<T>(
     work: impl AsyncFnOnce(&Lease) -> Result<T>,
 ) -> Result<(T, usize)> {
     const LEFT: &str = "nodes may be left tainted; run `kubectl pipe rebalance --undo`";
-    let lease = Lease::acquire(client).await?;
+    let lease = Lease::acquire(client, LEASE).await?;
     let with_cleanup = async {
         let left = taints::clear(client).await.context(LEFT)?;
         let outcome = work(&lease).await;

@@ -5,13 +5,14 @@ use std::pin::Pin;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use k8s_openapi::jiff::SignedDuration;
 use kube::Client;
 use kube::api::ListParams;
 
 use super::eviction::{Answer, evict};
-use super::lease::{self, Lease};
-use super::{snapshot, taints};
+use super::{history, snapshot, taints};
+use crate::clock::Clock;
+use crate::cluster::lease::Lease;
 use crate::cluster::model::{Cluster, Pod, WorkloadId};
 use crate::cluster::reader::Reader;
 use crate::cluster::scheduler::Scheduler;
@@ -34,6 +35,9 @@ const TAINT_DELAY: Duration = Duration::from_millis(250);
 pub struct Options<'a> {
     /// How long a replacement may take to be ready.
     pub timeout: Duration,
+    pub clock: Clock,
+    /// No move begins after this.
+    pub deadline: Option<Instant>,
     /// Ends the run, but only between steps, so that no taint or eviction is left half done.
     pub stop: Pin<&'a mut dyn Future<Output = ()>>,
     pub report: &'a dyn Fn(&Move, &Outcome),
@@ -64,16 +68,19 @@ pub async fn apply<'a>(
     let mut run = Run::begin(client, lease, plan, options).await?;
     let (mut outcomes, mut failures) = (Vec::new(), 0);
     for step in &plan.moves {
+        if run.options.deadline.is_some_and(|at| Instant::now() > at) {
+            break;
+        }
         ensure!(
-            Timestamp::now().duration_since(plan.created_at) < MAX_RUN_AGE,
+            run.options.clock.now().duration_since(plan.created_at) < MAX_RUN_AGE,
             "stopped, because the plan is now over {MAX_RUN_AGE:#} old; make a new one"
         );
         let outcome = run.make(step).await?;
         (run.options.report)(step, &outcome);
         if !matches!(outcome, Outcome::Moved(_) | Outcome::Skipped(_)) {
-            let until = Timestamp::now() + BACKOFF;
+            let until = run.options.clock.now() + BACKOFF;
             run.history.backoff.insert(step.workload.to_string(), until);
-            lease.save_history(&run.history).await?;
+            history::save(lease, &run.history).await?;
             failures += 1;
             ensure!(
                 failures < MAX_FAILURES,
@@ -95,7 +102,7 @@ impl<'a> Run<'a> {
         let cluster = Reader::all(client)
             .pool(plan.node_selector.as_deref())
             .await?;
-        let (mut history, now) = (lease::history(client).await?, Timestamp::now());
+        let (mut history, now) = (history::read(client).await?, options.clock.now());
         history.backoff.retain(|_, until| *until > now);
         let pool = review(plan, &cluster, &history, now).map_err(|stale| {
             anyhow!("the plan is stale: {stale}; nothing was evicted, so make a new one")
@@ -142,8 +149,8 @@ impl<'a> Run<'a> {
             Err(stale) => return skipped(&stale.to_string()),
         };
         self.pause(Duration::ZERO).await?;
-        self.history.last_eviction = Some(Timestamp::now());
-        self.lease.save_history(&self.history).await?;
+        self.history.count_eviction(self.options.clock.now());
+        history::save(self.lease, &self.history).await?;
         let utilization = self.pool.nodes[from].utilization;
         if let Answer::Refused(why) = evict(self.client, step, utilization).await? {
             self.refused.insert(&step.workload);
@@ -189,7 +196,7 @@ impl<'a> Run<'a> {
         step: &Move,
         look: impl FnOnce(&Pod, Destinations) -> T,
     ) -> Result<T, Stale> {
-        let (cluster, now) = (&self.cluster, Timestamp::now());
+        let (cluster, now) = (&self.cluster, self.options.clock.now());
         let guards = Guards::new(cluster, &self.plan.allowed, &self.history, now);
         let scheduler = Scheduler::new(cluster);
         let (pod, replacement) = movable(step, &cluster.pods, &guards, &scheduler)?;

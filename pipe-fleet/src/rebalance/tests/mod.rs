@@ -23,6 +23,7 @@ static NOTHING_MORE: Allowed = Allowed {
     empty_dir: false,
     schedulers: Vec::new(),
     leaving_pool: false,
+    has_webhook: false,
 };
 const POLICY: Policy = Policy {
     target_utilization: 70.0,
@@ -30,6 +31,7 @@ const POLICY: Policy = Policy {
     max_moves: 50,
     max_moves_per_node: 3,
     namespace: None,
+    workloads: None,
     node_selector: None,
     allowed: &NOTHING_MORE,
 };

@@ -1,4 +1,4 @@
-//! The Lease that lets only one run act at a time. An annotation on it holds the runs' history.
+//! A Lease, which lets only one process act at a time.
 
 use std::time::{Duration, Instant};
 
@@ -11,13 +11,10 @@ use kube::{Api, Client, ResourceExt};
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
-use crate::cluster::error::{has_code, plainly};
-use crate::rebalance::plan::RunHistory;
+use super::error::{has_code, plainly};
 
 /// The same for everyone, whatever their `-n` and their context say.
-const NAMESPACE: &str = "kube-system";
-const NAME: &str = "pipe-rebalance";
-const HISTORY_ANNOTATION: &str = "pipe/rebalance-memory";
+pub const NAMESPACE: &str = "kube-system";
 
 const LEASE_DURATION: SignedDuration = SignedDuration::from_secs(30);
 const RENEW_INTERVAL: Duration = Duration::from_secs(2);
@@ -26,47 +23,59 @@ const RENEWAL_DEADLINE: Duration = Duration::from_secs(20);
 
 pub struct Lease {
     api: Api<Object>,
+    name: &'static str,
     holder: String,
-    /// Keeps a renewal and a write of the history from conflicting.
+    /// Keeps a renewal and a write of an annotation from conflicting.
     writing: Mutex<()>,
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("this run no longer holds the Lease {NAMESPACE}/{NAME}")]
-struct Lost;
+#[error("this run no longer holds the Lease {NAMESPACE}/{0}")]
+struct Lost(&'static str);
 
-/// Reads the history of earlier runs, without taking the Lease.
-pub async fn history(client: &Client) -> Result<RunHistory> {
-    let object = get(&Api::namespaced(client.clone(), NAMESPACE)).await?;
-    object.map_or(Ok(RunHistory::default()), |object| history_of(&object))
+#[derive(Debug, thiserror::Error)]
+#[error("another run ({holder}) holds the Lease {NAMESPACE}/{name}; wait for it to end")]
+pub struct Held {
+    name: &'static str,
+    holder: String,
+}
+
+/// Reads an annotation, without taking the Lease.
+pub async fn annotation(client: &Client, name: &str, key: &str) -> Result<Option<String>> {
+    let object = get(&Api::namespaced(client.clone(), NAMESPACE), name).await?;
+    Ok(object.and_then(|mut object| object.annotations_mut().remove(key)))
 }
 
 impl Lease {
     /// Takes the Lease. If another run holds it, this waits for it to expire, and fails as soon
     /// as the holder renews it.
-    pub async fn acquire(client: &Client) -> Result<Self> {
-        let user = std::env::var("USER").unwrap_or_else(|_| "pipe".to_owned());
+    pub async fn acquire(client: &Client, name: &'static str) -> Result<Self> {
+        // In a pod there is no user, and the host's name is the pod's.
+        let user = std::env::var("USER").or(std::env::var("HOSTNAME"));
+        let user = user.unwrap_or_else(|_| "pipe".to_owned());
         let lease = Self {
             api: Api::namespaced(client.clone(), NAMESPACE),
+            name,
             holder: format!("{user}/{}/{}", std::process::id(), Timestamp::now()),
             writing: Mutex::new(()),
         };
         let mut first_seen = None;
         let found = loop {
-            let found = get(&lease.api).await?;
+            let found = get(&lease.api, name).await?;
             let Some((holder, until)) = found.as_ref().and_then(held_until) else {
                 break found;
             };
             let is_renewed = *first_seen.get_or_insert(until) != until;
+            let holder = holder.to_owned();
             ensure!(
                 !is_renewed && until <= Timestamp::now() + LEASE_DURATION,
-                "another run ({holder}) holds the Lease {NAMESPACE}/{NAME}; wait for it to end"
+                Held { name, holder }
             );
             sleep(RENEW_INTERVAL / 4).await;
         };
 
         let mut object = found.clone().unwrap_or_default();
-        object.metadata.name = Some(NAME.to_owned());
+        object.metadata.name = Some(name.to_owned());
         object.spec = Some(LeaseSpec {
             holder_identity: Some(lease.holder.clone()),
             lease_duration_seconds: Some(LEASE_DURATION.as_secs() as i32),
@@ -75,13 +84,14 @@ impl Lease {
             ..LeaseSpec::default()
         });
         let written = match found {
-            Some(_) => (lease.api.replace(NAME, &PostParams::default(), &object)).await,
+            Some(_) => (lease.api.replace(name, &PostParams::default(), &object)).await,
             None => lease.api.create(&PostParams::default(), &object).await,
         };
         match written {
             Ok(_) => Ok(lease),
             Err(error) if has_code(&error, 409) => {
-                bail!("another run has just taken the Lease {NAMESPACE}/{NAME}; wait for it to end")
+                let holder = "which has just taken it".to_owned();
+                bail!(Held { name, holder })
             }
             Err(error) => Err(plainly(error).context("cannot take the Lease")),
         }
@@ -93,7 +103,7 @@ impl Lease {
         loop {
             sleep(RENEW_INTERVAL).await;
             let left = RENEWAL_DEADLINE.saturating_sub(renewed.elapsed());
-            match timeout(left, self.update(|_| Ok(()))).await {
+            match timeout(left, self.update(|_| ())).await {
                 Ok(Ok(())) => renewed = Instant::now(),
                 Ok(Err(error)) if error.is::<Lost>() || left.is_zero() => return error,
                 Ok(Err(error)) => tracing::warn!("{error:#}"),
@@ -103,34 +113,28 @@ impl Lease {
     }
 
     /// It fails unless this run still holds the Lease.
-    pub async fn save_history(&self, history: &RunHistory) -> Result<()> {
-        self.update(|object| {
-            let text = serde_json::to_string(history)?;
-            object
-                .annotations_mut()
-                .insert(HISTORY_ANNOTATION.to_owned(), text);
-            Ok(())
-        })
-        .await
+    pub async fn annotate(&self, key: &str, text: &str) -> Result<()> {
+        self.update(|object| drop(object.annotations_mut().insert(key.into(), text.into())))
+            .await
     }
 
     pub async fn release(self) -> Result<()> {
-        let release = self.update(|object| {
-            object.spec = Some(LeaseSpec::default());
-            Ok(())
-        });
+        let release = self.update(|object| object.spec = Some(LeaseSpec::default()));
         timeout(RENEWAL_DEADLINE, release).await?
     }
 
-    async fn update(&self, change: impl Fn(&mut Object) -> Result<()>) -> Result<()> {
+    async fn update(&self, change: impl Fn(&mut Object)) -> Result<()> {
         let _turn = self.writing.lock().await;
         loop {
-            let mut object = get(&self.api).await?.ok_or(Lost)?;
+            let mut object = get(&self.api, self.name).await?.ok_or(Lost(self.name))?;
             let spec = object.spec.get_or_insert_default();
-            ensure!(spec.holder_identity.as_ref() == Some(&self.holder), Lost);
+            ensure!(
+                spec.holder_identity.as_ref() == Some(&self.holder),
+                Lost(self.name)
+            );
             spec.renew_time = Some(MicroTime(Timestamp::now()));
-            change(&mut object)?;
-            match (self.api.replace(NAME, &PostParams::default(), &object)).await {
+            change(&mut object);
+            match (self.api.replace(self.name, &PostParams::default(), &object)).await {
                 Err(error) if has_code(&error, 409) => {}
                 written => {
                     let written = written.map(drop).map_err(plainly);
@@ -141,11 +145,11 @@ impl Lease {
     }
 }
 
-async fn get(api: &Api<Object>) -> Result<Option<Object>> {
-    let found = timeout(RENEWAL_DEADLINE, api.get_opt(NAME)).await;
+async fn get(api: &Api<Object>, name: &str) -> Result<Option<Object>> {
+    let found = timeout(RENEWAL_DEADLINE, api.get_opt(name)).await;
     (found.map_err(|_| anyhow!("the API server does not answer")))
         .and_then(|found| found.map_err(plainly))
-        .with_context(|| format!("cannot read the Lease {NAMESPACE}/{NAME}"))
+        .with_context(|| format!("cannot read the Lease {NAMESPACE}/{name}"))
 }
 
 fn held_until(object: &Object) -> Option<(&str, Timestamp)> {
@@ -154,13 +158,4 @@ fn held_until(object: &Object) -> Option<(&str, Timestamp)> {
     let term = SignedDuration::from_secs(spec.lease_duration_seconds?.into());
     let until = spec.renew_time.as_ref()?.0.checked_add(term).ok()?;
     (until > Timestamp::now()).then_some((holder, until))
-}
-
-fn history_of(object: &Object) -> Result<RunHistory> {
-    let Some(text) = object.annotations().get(HISTORY_ANNOTATION) else {
-        return Ok(RunHistory::default());
-    };
-    serde_json::from_str(text).with_context(|| {
-        format!("cannot read the annotation {HISTORY_ANNOTATION} of the Lease {NAMESPACE}/{NAME}; remove it")
-    })
 }
