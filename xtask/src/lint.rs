@@ -17,15 +17,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     let scripts = cmd!(sh, "git ls-files *.sh .ci/run").read()?;
     sh.cmd("shellcheck").args(scripts.lines()).run()?;
 
-    let laptop = [
-        "--package=pipe-agent",
-        "--no-default-features",
-        "--bin=kubectl-pipe",
-    ];
-    for targets in [&["--workspace", "--all-targets"][..], &laptop] {
-        let clippy = cargo::command(sh, "clippy").arg("--locked");
-        clippy.args(targets).args(DENY_WARNINGS).run()?;
-    }
+    clippy(sh, &["--workspace", "--all-targets"])?;
 
     let toolchain = Toolchain::current()?;
     let status = toolchain
@@ -38,4 +30,21 @@ pub fn run(sh: &Shell) -> Result<()> {
         toolchain.explain("clippy rejects the eBPF programs")
     );
     Ok(())
+}
+
+/// `kubectl-pipe` without the `kernel` feature. That checks most dependencies a second time.
+pub fn laptop(sh: &Shell) -> Result<()> {
+    clippy(
+        sh,
+        &[
+            "--package=pipe-agent",
+            "--no-default-features",
+            "--bin=kubectl-pipe",
+        ],
+    )
+}
+
+fn clippy(sh: &Shell, targets: &[&str]) -> Result<()> {
+    let clippy = cargo::command(sh, "clippy").arg("--locked");
+    Ok(clippy.args(targets).args(DENY_WARNINGS).run()?)
 }

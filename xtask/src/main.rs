@@ -80,7 +80,7 @@ fn main() -> Result<()> {
     }
 }
 
-/// It takes over an hour, so a failure does not end it early.
+/// It takes hours, so a failure does not end it early.
 fn full(sh: &Shell) -> Result<()> {
     lint::run(sh)?;
     let cluster = cluster::Arguments {
@@ -91,6 +91,7 @@ fn full(sh: &Shell) -> Result<()> {
     let advice_on_v2 = "vm 6.12 --suite=advice --filter=counters:: --cgroup=v2 --hooks=fentry";
     let advice_on_v2 = vm::Arguments::parse_from(advice_on_v2.split(' '));
     let stages = [
+        ("the plugin alone", lint::laptop(sh)),
         ("test", suite::test(sh, None)),
         ("slow", suite::slow(sh)),
         ("advice", suite::advice(sh)),

@@ -56,7 +56,8 @@ fn install_linker(sh: &Shell, toolchain: &Toolchain) -> Result<()> {
     ];
     cargo::command(sh, "install")
         .args(["bpf-linker", "--locked", "--version", BPF_LINKER_VERSION])
-        .arg("--no-default-features")
+        // LLVM does the work, so optimizing the rest would only make this slower.
+        .args(["--no-default-features", "--debug"])
         .arg(format!("--features=llvm-{major},no-llvm-linking"))
         .arg("--root")
         .arg(toolchain.linker_root())
