@@ -86,13 +86,16 @@ impl LookBack {
         if self.opening.is_empty() {
             self.opening.extend(checkpoint.take());
         }
-        let (worth, kin) = self.appraiser.appraise(sample);
+        let appraisal = self.appraiser.appraise(sample);
+        for earlier in self.kept.iter_mut().rev().take(appraisal.earlier) {
+            earlier.worth = earlier.worth.max(appraisal.worth);
+        }
         let kept = Kept {
             duration: sample.duration,
             names: checkpoint.into_iter().chain(frames.names.clone()).collect(),
             figures: frames.figures.clone(),
-            worth,
-            kin,
+            worth: appraisal.worth,
+            kin: appraisal.kin,
         };
         self.bytes += kept.bytes();
         self.held += kept.duration;

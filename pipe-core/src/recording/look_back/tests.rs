@@ -186,6 +186,24 @@ fn an_incident_keeps_its_seconds_beside_a_job_that_is_always_throttled() {
 }
 
 #[test]
+fn an_incident_that_lasts_outweighs_single_seconds_that_are_as_bad() {
+    let (incident, mut random) = (600..610, Rng::with_seed(2));
+    let samples = busy_node(12, 3600, |now, activity| {
+        let is_held_up = match activity.cgroup.0 {
+            2 => incident.contains(&now),
+            _ => random.u32(..100) == 0,
+        };
+        let activity = activity.frozen(random.u64(40..50), 1, 1);
+        match is_held_up {
+            true => activity.often_behind(3, 14, ms(15)),
+            false => activity,
+        }
+    });
+    let kept = kept_of(&samples, 128 << 10);
+    assert!(samples[600..610].iter().all(|second| kept.contains(second)));
+}
+
+#[test]
 fn lesser_culprits_go_to_other_without_changing_a_total_or_hiding_the_main_one() {
     let samples = busy_node(60, 400, |_, activity| match activity.cgroup.0 {
         2 => activity.often_behind(3, 1, ms(1)),

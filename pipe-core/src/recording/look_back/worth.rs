@@ -16,6 +16,10 @@ use crate::model::usual::Usual;
 const HARMED: f64 = 10.0;
 /// What each usual deviation by which the harm was worse than usual adds to that.
 const PER_SURPRISE: f64 = 2.0;
+/// Among a thousand loads, chance makes one this surprising in every second. It seldom does so to
+/// the same load many times in a row, so each second of such a streak adds a point, up to a bound.
+const UNUSUAL: f64 = 2.0;
+const LONGEST_STREAK: usize = 12;
 
 #[derive(Default)]
 pub struct Appraiser {
@@ -28,34 +32,50 @@ struct Known {
     /// The same for all the cgroups that may belong to one row.
     family: u64,
     usual: Usual,
+    /// For how many samples in a row it has been harmed more than usual.
+    streak: usize,
+}
+
+#[derive(Default)]
+pub struct Appraisal {
+    /// 0 for a second in which nobody was harmed.
+    pub worth: f64,
+    /// How many of the samples before it belong to the same streak, and so are worth as much.
+    pub earlier: usize,
+    pub kin: Vec<Kin>,
 }
 
 impl Appraiser {
-    /// The worth is 0 for a second in which nobody was harmed.
-    pub fn appraise(&mut self, sample: &Sample) -> (f64, Vec<Kin>) {
+    pub fn appraise(&mut self, sample: &Sample) -> Appraisal {
         self.now += sample.duration;
         for (id, description) in &sample.described {
             self.cgroups.entry(*id).or_default().family = family(description);
         }
-        let (mut worth, mut kin) = (0.0f64, Vec::new());
+        let mut appraisal = Appraisal::default();
         for activity in &sample.activity {
             let (own, interrupted) = (activity.cgroup, sample.interrupted_of(activity.cgroup));
             let known = self.cgroups.entry(own).or_default();
             let lost = activity.waited.total() + interrupted;
             let surprise = (known.usual).surprise(activity.cpu, lost, sample.duration, self.now);
-            if may_be_harmed(activity, lost, sample.duration) {
-                worth = worth.max(HARMED + PER_SURPRISE * surprise);
+            let is_harmed = may_be_harmed(activity, lost, sample.duration);
+            let is_unusual = is_harmed && surprise >= UNUSUAL;
+            let earlier = if is_unusual { known.streak } else { 0 };
+            known.streak = (earlier + usize::from(is_unusual)).min(LONGEST_STREAK);
+            let worth = HARMED + PER_SURPRISE * surprise + earlier as f64;
+            if is_harmed && worth > appraisal.worth {
+                (appraisal.worth, appraisal.earlier) = (worth, earlier);
             }
 
             let family = known.family;
             let is_kin = |id| self.cgroups.get(&id).is_some_and(|it| it.family == family);
             let holders = activity.waited.holders.iter().map(|&(id, _)| id);
-            kin.extend((holders.filter(|&id| id != own && is_kin(id))).map(|id| (own, id)));
+            let kin = holders.filter(|&id| id != own && is_kin(id));
+            appraisal.kin.extend(kin.map(|id| (own, id)));
         }
         for id in &sample.removed {
             self.cgroups.remove(id);
         }
-        (worth, kin)
+        appraisal
     }
 }
 
