@@ -1,5 +1,6 @@
 //! A node with so many CPUs that tables sized for a small one lose totals.
 
+use std::process::Command;
 use std::time::Instant;
 use std::{fs, thread};
 
@@ -17,6 +18,7 @@ const WIDTH: usize = 2;
 #[test]
 fn totals_hold_with_migration_and_colliding_thread_ids() {
     assert_eq!(thread::available_parallelism().unwrap().get(), CPUS);
+    keep_sleepers_off_the_queues();
     let stage = stage();
     let cgroups = Vec::from_iter((0..LOADS).map(|number| {
         match number % 2 {
@@ -67,4 +69,16 @@ fn totals_hold_with_migration_and_colliding_thread_ids() {
         reasons.all(|(reason, count)| !reason.starts_with("totals") || count == 0),
         "{lost}"
     );
+}
+
+/// Or else `schedstat` is no measure here: from 6.12, a sleeper may stay on its queue, and moving it
+/// then counts its sleep as waiting. `waits::a_sleeper_that_is_migrated_has_not_waited` covers that.
+fn keep_sleepers_off_the_queues() {
+    let mount = ["-t", "debugfs", "none", "/sys/kernel/debug"];
+    Command::new("mount").args(mount).status().unwrap();
+    let features = "/sys/kernel/debug/sched/features";
+    if fs::read_to_string(features).is_ok_and(|it| it.contains(" DELAY_DEQUEUE ")) {
+        fs::write(features, "NO_DELAY_DEQUEUE").unwrap();
+        println!("measured: with NO_DELAY_DEQUEUE");
+    }
 }
