@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use pipe_tests::{Cgroup, Container, Footprint, Kubelet, Load, Profile, Scrape, Server, free_port};
-use procfs::process::Process;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 use crate::targets::Targets;
@@ -143,17 +142,8 @@ fn with_stacks(kubelet: &Kubelet) -> Result<f64> {
     let profile = Profile::start(&["--stacks", &kubelet.log_root()]);
     let used = || -> Result<Duration> {
         let mut used = profile.process.schedstat().cpu;
-        for task in Process::new(profile.process.pid().cast_signed())?
-            .tasks()?
-            .flatten()
-        {
-            for child in task.children()? {
-                used += Duration::from_nanos(
-                    Process::new(child.cast_signed())?
-                        .schedstat()?
-                        .sum_exec_runtime,
-                );
-            }
+        for child in profile.process.children() {
+            used += Duration::from_nanos(child.schedstat()?.sum_exec_runtime);
         }
         Ok(used)
     };

@@ -28,6 +28,11 @@ use super::cgroup::Hierarchy;
 use super::failures::{Failure, if_present};
 
 const MOST_CGROUPS: usize = 64;
+/// Beyond this many, a cgroup is read only if it ran or waited for more than a trifle. Most of a
+/// node's containers do neither, and their settings decide nothing.
+const FEWEST_CGROUPS: usize = 16;
+const TRIFLING_CPU: Duration = Duration::from_millis(5);
+const TRIFLING_WAIT: Duration = Duration::from_millis(2);
 const MOST_THREADS: usize = 512;
 
 /// In a shorter sample, as the last of a run may be, any running thread would look saturated.
@@ -151,7 +156,11 @@ fn busiest<'a>(sample: &Sample, dir_of: impl Fn(CgroupId) -> Option<&'a Path>) -
     (by_waiting.into_iter().zip(by_cpu))
         .flat_map(<[_; 2]>::from)
         .filter(|&(cgroup, _)| taken.insert(cgroup))
-        .filter_map(|(cgroup, (cpu, _))| dir_of(cgroup).map(|dir| Busy { cgroup, dir, cpu }))
+        .enumerate()
+        .filter(|&(rank, (_, (cpu, waited)))| {
+            rank < FEWEST_CGROUPS || cpu > TRIFLING_CPU || waited > TRIFLING_WAIT
+        })
+        .filter_map(|(_, (cgroup, (cpu, _)))| dir_of(cgroup).map(|dir| Busy { cgroup, dir, cpu }))
         .take(MOST_CGROUPS)
         .collect()
 }

@@ -80,6 +80,9 @@ fn a_light_victim_and_a_starved_one_are_among_the_busiest() {
     let ids = Vec::from_iter(chosen.iter().map(|busy| busy.cgroup.0));
     assert_eq!(ids.len(), MOST_CGROUPS);
     assert_eq!(ids[..4], [2, 399, 100, 398]);
+
+    (sample.activity[20..].iter_mut()).for_each(|it| it.cpu = ms(1));
+    assert_eq!(busiest(&sample, |_| Some(Path::new("/"))).len(), 21);
 }
 
 /// A thread after `second` seconds, in each of which it ran for `busy` and then slept.
