@@ -111,6 +111,38 @@ fn what_is_wrong_with_a_program_is_said_and_costs_only_its_own_names() {
 }
 
 #[test]
+fn a_huge_symbol_file_ends_the_reader_of_symbols_and_nothing_else() {
+    let (dir, scratch) = (tempfile::tempdir().unwrap(), Cgroup::scratch());
+    let (huge, good) = (scratch.child("huge"), scratch.child("good"));
+    let map = String::from_iter((0..3_500_000).map(|start| format!("{start:x} 1 f\n")));
+    fs::write(dir.path().join("map"), map).unwrap();
+    build(dir.path(), "huge", &[FRAME_POINTERS, "-s"]);
+    let inside = "mount -t tmpfs own /tmp && cp huge /tmp && cp map /tmp/perf-$$.map";
+    let (at, run) = (dir.path(), "exec /tmp/huge 100");
+    let line = format!("unshare --mount sh -c 'cd {at:?} && {inside} && {run}'");
+    let binary = build(at, "good", &[FRAME_POINTERS]);
+    let programs = [
+        parked_in(&huge, &line),
+        parked_in(&good, &format!("{binary:?} 100")),
+    ];
+    let profile = StackProfile::start();
+    programs.iter().for_each(|it| it.signal(Signal::CONT));
+    let (agent, mut most_kib) = (&profile.profile.process, 0);
+    wait_until("the agent to give up", || {
+        let children = agent.children().into_iter().flat_map(|it| it.status());
+        let readers = children.filter(|it| it.name == "pipe-symbols");
+        most_kib = readers.flat_map(|it| it.vmdata).fold(most_kib, u64::max);
+        agent.stderr().contains("gave up on the symbols")
+    });
+    sleep(Duration::from_secs(2));
+    let stacks = profile.finish();
+
+    assert!((1..=160 << 10).contains(&most_kib), "{most_kib} KiB");
+    stacks.assert_mostly(&huge, 0.8, &["[unreadable process]"]);
+    stacks.assert_mostly(&good, 0.8, &["main", "y"]);
+}
+
+#[test]
 fn names_stay_text_in_folded_stacks_and_a_file_without_any_says_so() {
     let run = report(FIXTURE.replace(".pipe", "-detail.pipe"), &["-o=folded"]);
     let odd = "shop/cart-2/app;throttled;nginx;wörker:<b>\\u{1b};[missing frames];</script>a:b 24";

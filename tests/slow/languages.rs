@@ -4,7 +4,9 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
-use pipe_tests::{Background, Cgroup, Load, StackProfile, Stacks, agent, program, started_in};
+use pipe_tests::{
+    Background, Cgroup, FoldedLine, Load, StackProfile, Stacks, agent, program, started_in,
+};
 
 const RUN: Duration = Duration::from_secs(4);
 
@@ -100,7 +102,7 @@ fn a_jvm_and_its_collector() {
     let stacks = profile();
     std::fs::remove_file(format!("/tmp/perf-{}.map", jvm.pid())).unwrap();
 
-    stacks.assert_mostly(&app, 0.2, &["Spin.priceOrder"]);
+    stacks.assert_mostly(&app, 0.2, &["Spin.priceOrder"; 3]);
     let collector = stacks
         .report
         .row(&app)
@@ -127,6 +129,8 @@ fn a_jvm_that_keeps_no_frame_pointers_is_marked() {
     let stacks = profile();
     std::fs::remove_file(format!("/tmp/perf-{}.map", jvm.pid())).unwrap();
     stacks.assert_mostly(&app, 0.2, &["[missing frames]", "Spin."]);
+    let is_unmarked = |it: &FoldedLine| it.has(&["Spin.priceOrder"]) && !it.has(&["[missing"]);
+    assert_eq!(stacks.count(&app, is_unmarked), 0.0);
     assert!(
         stacks.warnings.contains("PreserveFramePointer"),
         "{}",

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::{env, thread};
 
+use procfs::process::Process;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -108,6 +109,15 @@ impl Background {
     pub fn schedstat(&self) -> Schedstat {
         let threads = crate::load::threads_of(self.pid());
         threads.iter().map(|thread| thread.schedstat).sum()
+    }
+
+    /// Those that any of its threads started.
+    pub fn children(&self) -> Vec<Process> {
+        let open = |pid: u32| Process::new(pid.cast_signed());
+        let tasks = open(self.pid()).and_then(|it| it.tasks());
+        let tasks = tasks.expect("cannot list the threads").flatten();
+        let children = tasks.flat_map(|task| task.children().unwrap_or_default());
+        children.flat_map(open).collect()
     }
 
     #[track_caller]

@@ -9,7 +9,7 @@ use crate::{Background, Cgroup, Profile, Report, agent};
 
 /// `profile --stacks`, with a recording to read the stacks from.
 pub struct StackProfile {
-    profile: Profile,
+    pub profile: Profile,
     dir: TempDir,
 }
 

@@ -56,5 +56,11 @@ fn each_group_agrees_with_the_kernel_and_all_add_up_to_their_row() {
     let of_spinners = |holds: fn(&pipe_tests::FoldedLine) -> bool| {
         stacks.count(&app, |it| it.process == "GC Thread#12" && holds(it))
     };
+    let is_named = |it: &pipe_tests::FoldedLine| it.has(&["::"]) || it.has(&["[pipe-load]"]);
+    assert!(
+        of_spinners(is_named) > of_spinners(|_| true) / 2.0,
+        "{:?}",
+        stacks.lines
+    );
     assert!(of_spinners(|it| it.is_throttled) > of_spinners(|it| !it.is_throttled));
 }

@@ -14,6 +14,7 @@ use std::ops::Range;
 
 use pipe_core::model::detail::{Detail, Stack, ThreadName, Wakeups};
 use pipe_core::model::identity::{CgroupId, Limit};
+use pipe_core::model::sample::LongWait;
 
 use self::periods::Periods;
 use self::sampler::{Sampled, Sampler};
@@ -97,10 +98,12 @@ impl DetailReader {
         &mut self,
         reading: Reading,
         episodes: &[(CgroupId, Range<u64>)],
+        unfinished: &[LongWait],
         cgroups: &impl Cgroups,
         is_last: bool,
     ) -> Detail {
         self.periods.add(episodes, reading.now, cgroups);
+        self.periods.follow(unfinished, cgroups);
         let named = self.sampler.as_mut().and_then(|it| it.take(is_last));
         let is_keeping_up = named.is_some();
         self.held.extend(named.into_iter().flatten());

@@ -8,11 +8,14 @@ use std::ops::Range;
 
 use pipe_common::detail::CpuSample;
 use pipe_core::model::identity::CgroupId;
+use pipe_core::model::sample::LongWait;
 
 use super::Cgroups;
 
 /// An episode is known only once a thread has run again, which is at most about this much later.
 const DELAY: u64 = 20_000_000;
+/// A thread that starves for longer must not hold back the samples of all under its quota.
+const LONGEST_HELD: u64 = 2_000_000_000;
 /// A sample may wait this long for its symbols.
 const KEPT_FOR: u64 = 30_000_000_000;
 
@@ -21,6 +24,8 @@ const KEPT_FOR: u64 = 30_000_000_000;
 pub struct Periods {
     /// By the path of the cgroup that has the quota. In rising order, and none overlaps another.
     ran_out: HashMap<String, Vec<Range<u64>>>,
+    /// By the same path: since when it has been frozen, if it still is.
+    frozen_since: HashMap<String, u64>,
     began_at: u64,
     now: u64,
 }
@@ -52,9 +57,27 @@ impl Periods {
         });
     }
 
+    /// Notes the waits that are going on, after [`Self::add`]. A small quota's debt takes many
+    /// periods to pay off, and its episode is known only then.
+    pub fn follow(&mut self, unfinished: &[LongWait], cgroups: &impl Cgroups) {
+        self.frozen_since.clear();
+        for wait in unfinished.iter().filter(|it| !it.waited.throttle.is_zero()) {
+            if let Some(limit) = cgroups.limit(wait.cgroup) {
+                let since = self.now.saturating_sub(wait.duration.as_nanos() as u64);
+                let earliest = self.frozen_since.entry(limit.set_on.clone());
+                earliest
+                    .and_modify(|it| *it = since.min(*it))
+                    .or_insert(since);
+            }
+        }
+    }
+
     pub fn has_ended(&self, sample: &CpuSample, cgroups: &impl Cgroups) -> bool {
-        let limit = cgroups.limit(CgroupId(sample.cgroup_id));
-        limit.is_none_or(|it| sample.taken_at + it.period.as_nanos() as u64 + DELAY < self.now)
+        cgroups.limit(CgroupId(sample.cgroup_id)).is_none_or(|it| {
+            let known_until = self.frozen_since.get(&it.set_on).unwrap_or(&self.now);
+            let known_until = self.now.saturating_sub(LONGEST_HELD).max(*known_until);
+            sample.taken_at + it.period.as_nanos() as u64 + DELAY < known_until
+        })
     }
 
     /// `None` for a sample from before the run.
@@ -113,5 +136,19 @@ mod tests {
         assert_eq!((ran_out(1, 1250), ran_out(2, 999)), (Some(false), None));
         let has_ended = |cgroup, at| periods.has_ended(&sample(cgroup, at), &limit);
         assert!(has_ended(2, 1850) && !has_ended(2, 1950) && has_ended(1, 1950));
+
+        let mut frozen = LongWait {
+            cgroup: CgroupId(3),
+            thread_id: 1,
+            thread_name: String::new(),
+            cpu: 0,
+            ended_ago: Duration::ZERO,
+            duration: Duration::from_millis(300),
+            waited: Default::default(),
+        };
+        frozen.waited.throttle = frozen.duration;
+        periods.follow(&[frozen], &limit);
+        let has_ended = |at| periods.has_ended(&sample(2, at), &limit);
+        assert!(has_ended(1550) && !has_ended(1698));
     }
 }

@@ -6,7 +6,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use pipe_common::detail::{CpuSample, USER_FRAMES};
+use pipe_common::detail::{CpuSample, KERNEL_FRAMES, USER_FRAMES};
 use pipe_core::model::detail::{Frames, frame};
 use rustc_hash::FxHashMap;
 
@@ -121,6 +121,9 @@ impl<'a> Walk<'a> {
         let in_kernel =
             |&it| of_kernel(it).map_or(frame::KERNEL_UNNAMED.into(), |it| it.name.clone());
         let mut frames: Vec<Arc<str>> = self.kernel.iter().map(in_kernel).collect();
+        if self.kernel.len() >= KERNEL_FRAMES {
+            frames.push(frame::TOO_DEEP.into());
+        }
         match self.user.first().map(|&it| of_program(it)) {
             None => {}
             Some(None) => frames.push(frame::UNREADABLE.into()),
@@ -146,12 +149,13 @@ impl<'a> Walk<'a> {
         if let Some(caller) = caller {
             frames.push(std::mem::replace(&mut chain[0], caller).name.clone());
         }
+        let is_returning = caller.is_none() && chain.first().is_some_and(|it| it.is_return);
         for (at, symbol) in chain.iter().enumerate() {
             frames.push(symbol.name.clone());
             let skips_its_caller = chain
                 .get(at + 1)
                 .is_some_and(|next| match symbol.has_frame {
-                    Some(has_frame) => !has_frame,
+                    Some(has_frame) => !has_frame || at == 0 && is_returning,
                     None => next.name != symbol.name && next.has_frame.is_some(),
                 });
             if skips_its_caller {
@@ -203,6 +207,7 @@ mod tests {
             is_code: address < 900,
             start: Some(address / 100 * 100).filter(|_| address < 800),
             has_frame: (address < 800).then_some(address < 500),
+            is_return: address == 399,
             calls: (address == 249).then_some(500),
         }));
         let sample = CpuSample {
@@ -236,6 +241,11 @@ mod tests {
             folded(&[810, 150, 50], 0),
             "main;serve;[missing frames];[lib.so]"
         );
+        assert_eq!(
+            folded(&[399, 150, 50], 0),
+            "main;serve;[missing frames];hash"
+        );
+        assert_eq!(folded(&[210, 400, 50], 0), "main;hash;parse");
         assert_eq!(folded(&[610, 950], 0), "[missing frames];bare");
         // Assembly may set up a frame, and then use the register for something else.
         assert_eq!(folded(&[310, 950], 0), "[missing frames];hash");

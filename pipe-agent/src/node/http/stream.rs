@@ -306,6 +306,8 @@ async fn feed(
         sent.add(Kind::of(&frame));
         send(chunks, frame).await?;
     }
+    // The threads of one second must not speak for a whole look-back.
+    let is_past_only = ahead.is_zero();
     // Even a look-back ends with a fresh sample: only those list the waits still going on.
     loop {
         let Published {
@@ -316,7 +318,8 @@ async fn feed(
         say_news(&mut sent).await?;
         let has_begun = measured >= begins_with;
         let is_names = |it: &&Bytes| matches!(Kind::of(it), Kind::CHECKPOINT | Kind::NAMES);
-        for frame in frames.iter().filter(|it| has_begun || is_names(it)) {
+        let is_wanted = |it: &&Bytes| has_begun && !(is_past_only && Kind::of(it) == Kind::DETAIL);
+        for frame in frames.iter().filter(|it| is_wanted(it) || is_names(it)) {
             sent.add(Kind::of(frame));
             send(chunks, frame.clone()).await?;
         }

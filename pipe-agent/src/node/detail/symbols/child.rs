@@ -89,10 +89,11 @@ impl Finder {
                         .unwrap_or_default()
                         .refreshed(&live)
                 };
-                if let Some(name) = perf_map.get_or_insert_with(known).name_at(address) {
-                    // Whether such code keeps frame pointers shows in how far the walk gets.
+                if let Some((function, name)) = perf_map.get_or_insert_with(known).find(address) {
+                    let prologue = prologue(&memory, function.start, function.end - function.start);
                     symbol = named(name);
-                    symbol.has_frame = Some(true);
+                    // JITs set frames up in too many ways to know them all.
+                    symbol.has_frame = Some(!prologue.is_ok_and(|it| code::omits_its_frame(&it)));
                 }
             }
             let mut call = [0; code::CALL_LENGTH];
@@ -100,9 +101,10 @@ impl Finder {
                 &mut call,
                 (address + 1).saturating_sub(code::CALL_LENGTH as u64),
             );
-            symbol.calls = read
-                .ok()
-                .and_then(|()| code::call_target(call, address + 1));
+            if read.is_ok() {
+                symbol.calls = code::call_target(call, address + 1);
+                symbol.is_return = code::ends_with_return(call);
+            }
             symbol
         };
         let symbols = addresses.iter().map(&mut symbol).collect();
@@ -138,14 +140,19 @@ impl Finder {
             return named(&format!("[{}]", name.trim_end_matches(" (deleted)")));
         };
         let start = address.saturating_sub(sym.offset as u64);
-        let mut prologue = vec![0; sym.size.unwrap_or(0).min(code::PROLOGUE_LENGTH)];
-        let read = memory.read_exact_at(&mut prologue, start);
+        let prologue = prologue(memory, start, sym.size.unwrap_or(0) as u64).ok();
+        let is_set_up = |at| at < sym.offset;
         Symbol {
             start: Some(start),
-            has_frame: read.ok().map(|()| code::sets_up_a_frame(&prologue)),
+            has_frame: prologue.map(|it| code::frame_set_up_at(&it).is_some_and(is_set_up)),
             ..named(&sym.name)
         }
     }
+}
+
+fn prologue(memory: &File, start: u64, size: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; code::PROLOGUE_LENGTH.min(size as usize)];
+    memory.read_exact_at(&mut bytes, start).map(|()| bytes)
 }
 
 fn named(name: &str) -> Symbol {
@@ -154,6 +161,7 @@ fn named(name: &str) -> Symbol {
         is_code: true,
         start: None,
         has_frame: None,
+        is_return: false,
         calls: None,
     }
 }

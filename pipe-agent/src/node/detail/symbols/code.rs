@@ -6,23 +6,24 @@ pub const CALL_LENGTH: usize = 5;
 
 const IS_AMD64: bool = cfg!(target_arch = "x86_64");
 
-/// Whether a function that begins with these bytes keeps a frame pointer.
-pub fn sets_up_a_frame(prologue: &[u8]) -> bool {
+const PUSH_RBP: u8 = 0x55;
+const MOV_RSP_TO_RBP: [[u8; 3]; 2] = [[0x48, 0x89, 0xe5], [0x48, 0x8b, 0xec]];
+/// Code without frames also copies `rsp` to `rbp`, but only after it has made room on the stack.
+const SUB_FROM_RSP: [[u8; 3]; 2] = [[0x48, 0x83, 0xec], [0x48, 0x81, 0xec]];
+
+/// The offset of the instruction with which a function sets its frame pointer, if it keeps one.
+pub fn frame_set_up_at(prologue: &[u8]) -> Option<usize> {
     if !IS_AMD64 {
         // On arm64: `add x29, sp, #N`, or Go's `sub x29, sp, #8`.
         let (instructions, _) = prologue.as_chunks();
         let mut instructions = instructions.iter().map(|&it| u32::from_le_bytes(it));
-        return instructions.any(|it| it & 0xbfc0_03ff == 0x9100_03fd);
+        return Some(4 * instructions.position(|it| it & 0xbfc0_03ff == 0x9100_03fd)?);
     }
-    const PUSH_RBP: u8 = 0x55;
-    const MOV_RSP_TO_RBP: [[u8; 3]; 2] = [[0x48, 0x89, 0xe5], [0x48, 0x8b, 0xec]];
     /// `mov rbp` to the stack and `lea` from there, as Go had before 1.21.
     const OLD_GO: [[u8; 4]; 2] = [[0x48, 0x8d, 0x6c, 0x24], [0x48, 0x8d, 0xac, 0x24]];
-    /// Code without frames also copies `rsp` to `rbp`, but only after it has made room on the stack.
-    const SUB_FROM_RSP: [[u8; 3]; 2] = [[0x48, 0x83, 0xec], [0x48, 0x81, 0xec]];
 
     let rests = (0..prologue.len()).map(|at| (&prologue[..at], &prologue[at..]));
-    rests.into_iter().any(|(before, rest)| {
+    rests.into_iter().position(|(before, rest)| {
         let since_push = before
             .iter()
             .rposition(|&it| it == PUSH_RBP)
@@ -40,6 +41,21 @@ pub fn sets_up_a_frame(prologue: &[u8]) -> bool {
                 .iter()
                 .any(|it| rest.starts_with(it) && saved_by_go(it))
     })
+}
+
+/// Whether generated code saves `rbp` as just another register, as a JVM's does by default.
+pub fn omits_its_frame(prologue: &[u8]) -> bool {
+    const MOV_RBP_TO_STACK: [u8; 4] = [0x48, 0x89, 0x6c, 0x24];
+    let saves = |it: &[u8]| {
+        it == MOV_RBP_TO_STACK
+            || it[0] == PUSH_RBP && SUB_FROM_RSP.iter().any(|sub| &it[1..] == sub)
+    };
+    let sets = |it: &[u8]| MOV_RSP_TO_RBP.iter().any(|mov| it == mov);
+    IS_AMD64 && prologue.windows(4).any(saves) && !prologue.windows(3).any(sets)
+}
+
+pub fn ends_with_return([.., last]: [u8; CALL_LENGTH]) -> bool {
+    IS_AMD64 && last == 0xc3
 }
 
 /// Where these bytes lead, if they are a direct call that returns to `next`.
@@ -65,8 +81,23 @@ mod tests {
             b"\x55\x53\x48\x83\xec\x28\x48\x89\xe5",
             b"\x55\x48\x83\xec\x28\x48\x8d\x6c\x24\x10",
         ];
-        assert_eq!(framed.map(sets_up_a_frame), [true; 3]);
-        assert_eq!(bare.map(sets_up_a_frame), [false; 3]);
+        assert_eq!(framed.map(frame_set_up_at), [5, 9, 9].map(Some));
+        assert_eq!(bare.map(frame_set_up_at), [None; 3]);
+    }
+
+    #[test]
+    fn generated_code_has_a_frame_unless_it_plainly_has_none() {
+        let framed: [&[u8]; 3] = [
+            b"\x55\x48\x8b\xec\x48\x83\xec\x30",
+            b"\x48\x83\xec\x18\x48\x89\x6c\x24\x10\x48\x8b\xec\x48\x83\xc5\x10",
+            b"\xe8\x10\0\0\0",
+        ];
+        let bare: [&[u8]; 2] = [
+            b"\x89\x84\x24\0\xc0\xfe\xff\x55\x48\x83\xec\x30",
+            b"\x48\x83\xec\x18\x48\x89\x6c\x24\x10\x8b\xc6",
+        ];
+        assert_eq!(framed.map(omits_its_frame), [false; 3]);
+        assert_eq!(bare.map(omits_its_frame), [true; 2]);
     }
 
     #[test]

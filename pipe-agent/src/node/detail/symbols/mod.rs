@@ -40,8 +40,10 @@ pub struct Symbol {
     pub is_code: bool,
     /// Where its function begins.
     pub start: Option<u64>,
-    /// Whether its function keeps a frame pointer, where that can be told.
+    /// Whether its function has set up a frame pointer by then, where that can be told.
     pub has_frame: Option<bool>,
+    /// Whether an instruction that begins here returns, so that the frame is gone again.
+    pub is_return: bool,
     /// If the address is the last byte of a direct call, what that calls.
     pub calls: Option<u64>,
 }
@@ -140,6 +142,8 @@ impl Connection {
         // This path leads to the running program, even after an upgrade has replaced its file.
         let mut command = Command::new("/proc/self/exe");
         command.arg0("pipe-agent").arg("find-symbols");
+        // The allocator would reserve 1 GiB at once, before the child can limit its own memory.
+        command.env("MIMALLOC_ARENA_RESERVE", "32MiB");
         command.stdin(theirs.try_clone()?).stdout(theirs);
         // Ctrl-C is for the agent, which still names its last samples.
         command.stderr(Stdio::null()).process_group(0);

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
@@ -29,9 +30,10 @@ impl PerfMap {
         self
     }
 
-    pub fn name_at(&self, address: u64) -> Option<&str> {
-        let (_, (end, name)) = self.functions.range(..=address).next_back()?;
-        (address < *end).then_some(name)
+    /// The addresses and the name of the function at `address`.
+    pub fn find(&self, address: u64) -> Option<(Range<u64>, &str)> {
+        let (&start, (end, name)) = self.functions.range(..=address).next_back()?;
+        (address < *end).then_some((start..*end, name))
     }
 
     fn read_on(&mut self, mut file: impl Read + Seek) -> anyhow::Result<()> {
@@ -107,7 +109,7 @@ mod tests {
         let mut map = PerfMap::default();
         map.read_on(Cursor::new(&text)).unwrap();
         let names = |map: &PerfMap| {
-            [0x100, 0x11f, 0x120, 0x20f].map(|it| map.name_at(it).unwrap_or("-").to_owned())
+            [0x100, 0x11f, 0x120, 0x20f].map(|it| map.find(it).map_or("-", |it| it.1).to_owned())
         };
         assert_eq!(
             names(&map),
