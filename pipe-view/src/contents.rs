@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use pipe_core::model::comparison::{Compared, Comparison};
 use pipe_core::model::container::Container;
@@ -20,6 +20,8 @@ pub struct Contents<'a> {
     pub snapshots: &'a [Snapshot],
     pub selection: &'a Selection,
     pub comparison: Option<Comparison>,
+    /// The start of the recording, which may be long before the range that is reported.
+    pub origin: SystemTime,
     namesakes: HashSet<String>,
 }
 
@@ -55,6 +57,7 @@ impl<'a> Contents<'a> {
             snapshots,
             selection,
             comparison,
+            origin: report.started_at,
             namesakes: namesakes(report),
         }
     }
@@ -118,11 +121,13 @@ impl<'a> Contents<'a> {
     }
 
     pub fn has_dates(&self) -> bool {
-        self.report.duration.as_secs() >= 12 * 3600
+        self.report.started_at + self.report.duration >= self.origin + Duration::from_hours(12)
     }
 
     pub fn range_flags(&self, range: Interval) -> String {
-        let (from, to) = (self.time(range.start), self.time(range.end));
+        // Times are given in whole seconds, and the two must differ.
+        let end = range.end.max(range.start + Duration::from_secs(1));
+        let (from, to) = (self.time(range.start), self.time(end));
         format!("--from {from} --to {to}")
     }
 }

@@ -12,7 +12,7 @@ use pipe_core::model::sample::Loss;
 
 use crate::advice;
 use crate::contents::{Contents, Line};
-use crate::text::{counted, duration, percent, printable};
+use crate::text::{counted, duration, percent, printable, timestamp};
 
 const NAMES_SHOWN: usize = 3;
 
@@ -211,6 +211,29 @@ pub fn about_load(contents: &Contents) -> Option<String> {
          a change.",
         contents.name(first)
     ))
+}
+
+/// A comparison is of whole runs, in which one short incident weighs next to nothing.
+pub fn about_diluted_incident(contents: &Contents) -> Option<String> {
+    contents.lines().find_map(|line| {
+        let compared = (line.compared).filter(|it| it.outcome == Outcome::WithinNoise)?;
+        let (before, after) = (&compared.before, line.finding);
+        let (harmed, run, flag) = match (before.verdict.is_harm(), after.verdict.is_harm()) {
+            (true, false) => (before, "the baseline", "--baseline-"),
+            (false, true) => (after, "this run", "--"),
+            _ => return None,
+        };
+        harmed.advice.spike_ended_at?;
+        let incidents = harmed.row.incidents.listed.iter();
+        let Interval { start, end } = incidents.max_by_key(|it| it.lost)?.during;
+        Some(format!(
+            "{} had an incident in {run} that is too short to show in the averages. To compare \
+             that alone, add {flag}from {} {flag}to {}",
+            contents.name(after),
+            timestamp(start),
+            timestamp(end)
+        ))
+    })
 }
 
 /// An amount of time in each second.

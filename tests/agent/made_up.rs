@@ -56,6 +56,15 @@ pub fn spike() -> Vec<Sample> {
     })
 }
 
+/// A container that waits for three quarters of its runnable time, but never for long.
+pub fn sparse() -> Vec<Sample> {
+    seconds(30, |_| {
+        let cart = ran(1, 2).often_behind(2, 60, ms(1) / 10);
+        let sample = second().describing(1, named("cart-1", 1));
+        (sample.describing(2, host(BACKUP)).with(cart)).with(ran(2, 800))
+    })
+}
+
 /// The nodes are called `n1`, `n2` and so on.
 pub fn recording(nodes: &[Vec<Sample>]) -> NamedTempFile {
     let mut writer = Writer::new(NamedTempFile::new().unwrap()).unwrap();

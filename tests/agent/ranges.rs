@@ -1,12 +1,14 @@
 //! Incidents, `--from` and `--to`, `--baseline`, and the table that shows them.
 
 use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
 
 use pipe_core::fixtures::{ms, named, ran, second};
-use pipe_tests::{Report, Terminal, binary};
+use pipe_tests::{Background, Report, Terminal, binary};
 use serde_json::{Value, json};
 
-use crate::made_up::{BACKUP, CART, calm, merged, recording, seconds, spike};
+use crate::made_up::{BACKUP, CART, calm, merged, recording, seconds, sparse, spike};
 use crate::recordings::{FIXTURE, report};
 
 /// The JSON, and the warnings.
@@ -150,6 +152,9 @@ fn a_baseline_follows_a_replaced_pod_and_warns_of_another_load() {
         "{table}"
     );
 
+    let (alone, _) = json(&after, &[&flag, "--pod=cart-b"]);
+    assert_eq!(&row(&alone, "shop/cart-b/app")["baseline"], baseline);
+
     let (_, warnings) = json(run("cart-b", 60, 100, 0), &[&flag]);
     assert!(
         warnings.contains("it used 0.30 cores before, and 0.10 now"),
@@ -237,4 +242,41 @@ fn the_table_tells_namesakes_apart_and_says_what_it_hides_and_lacks() {
     ] {
         assert!(table.contains(words), "{words} in {table}");
     }
+}
+
+#[test]
+fn an_incident_that_a_long_run_dilutes_is_pointed_out_on_either_side() {
+    let (mut long, calm) = (spike(), recording(&[spike()[..60].to_vec()]));
+    let quiet = long[1].clone();
+    long.extend(seconds(4000, |_| quiet.clone()).split_off(900));
+    let long = recording(&[long]);
+    for (after, before, flag) in [(&calm, &long, "--baseline-"), (&long, &calm, "--")] {
+        let (_, warnings) = json(after, &["--baseline", before.path().to_str().unwrap()]);
+        let range = format!("add {flag}from 2026-12-25T03:07:00Z {flag}to 2026-12-25T03:07:25Z");
+        assert!(warnings.contains(&range), "{warnings}");
+    }
+}
+
+#[test]
+fn a_range_on_a_later_day_is_suggested_with_its_date() {
+    let mut samples = spike();
+    (samples[300..].iter_mut()).for_each(|it| it.ended_at += Duration::from_hours(24));
+    let table = report(recording(&[samples]), &["--from=2026-12-26T03:05:00Z"]).stdout;
+    assert!(table.contains("--from 2026-12-26T03:07:00Z"), "{table}");
+}
+
+#[test]
+fn a_live_run_that_would_miss_its_range_fails_before_it_measures() {
+    let mut profile = Command::new(binary("pipe-agent"));
+    let run = Background::spawn(profile.args(["profile", "--to=2020-01-01T00:00:00Z"])).wait();
+    assert!(run.stderr.contains("give --from or --since"), "{run:?}");
+}
+
+#[test]
+fn a_healthy_row_with_a_high_ratio_is_explained() {
+    let table = report(recording(&[sparse()]), &[]).stdout;
+    assert!(
+        table.contains("healthy row can have a high RATIO"),
+        "{table}"
+    );
 }

@@ -130,6 +130,10 @@ fn the_plugin_takes_the_flags_of_the_walk() {
     let lines = Vec::from_iter(lines.filter_map(|line| line.strip_prefix("kubectl pipe ")));
     assert!(!lines.is_empty());
     for line in lines {
+        // The walk's own times are not in this file.
+        let line = line
+            .replace("05:05:32", "03:00:10")
+            .replace("05:05:39", "03:00:17");
         let mut plugin = Command::new(binary("kubectl-pipe"));
         plugin.args(line.split(' ')).arg("--kubeconfig=absent.yaml");
         let run = Background::spawn(plugin.current_dir(&dir)).wait();

@@ -1,10 +1,11 @@
 //! Matches the rows of two runs, and says what changed. docs/baseline.md gives the reasons.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use crate::model::cause::{Cause, ratio};
 use crate::model::comparison::{Compared, Comparison, Figure, Load, Outcome};
+use crate::model::focus::Selection;
 use crate::model::report::{Finding, Report, Verdict};
 use crate::model::snapshot::{Row, Snapshot};
 
@@ -33,6 +34,19 @@ impl Run {
         let node_cores = snapshots.iter().map(|it| ratio(used(it), it.duration));
         let node_cores = node_cores.collect();
         Self { report, node_cores }
+    }
+
+    /// Keeps the rows that `selection` shows, and the pods that a row of `after` may have replaced.
+    /// `later` has all the rows of that run.
+    pub fn narrow(&mut self, selection: &Selection, after: &Run, later: &[Snapshot]) {
+        let shown = HashSet::<_>::from_iter(after.report.findings.iter().filter_map(workload));
+        let rows = later.iter().flat_map(|node| &node.rows);
+        let living = HashSet::<_>::from_iter(rows.map(|row| row.container.label()));
+        self.report.findings.retain(|it| {
+            let is_replaced = workload(it).is_some_and(|it| shown.contains(&it))
+                && !living.contains(&it.row.container.label());
+            is_replaced || selection.matches(&it.row.container)
+        });
     }
 
     fn node_of(&self, finding: &Finding) -> &str {
@@ -69,11 +83,6 @@ pub fn compare(before: &Run, after: &Run) -> Comparison {
 /// that waited longest match.
 fn pair(before: &Run, after: &Run) -> Vec<Option<usize>> {
     let name = |it: &Finding| Some(it.row.container.label());
-    let workload = |it: &Finding| {
-        let pod = it.row.container.pod_name()?;
-        let workload = pod.workload.as_ref()?;
-        Some(format!("{:?}", (&pod.namespace, workload, &pod.container)))
-    };
     let mut matches = vec![None; after.report.findings.len()];
     let mut is_taken = vec![false; before.report.findings.len()];
     let mut replaced = HashMap::new();
@@ -102,6 +111,13 @@ fn pair(before: &Run, after: &Run) -> Vec<Option<usize>> {
         *matched = matched.or_else(|| replaced.get(&workload(new)?).copied());
     }
     matches
+}
+
+/// The same for one container of all of a workload's replicas.
+fn workload(finding: &Finding) -> Option<String> {
+    let pod = finding.row.container.pod_name()?;
+    let workload = pod.workload.as_ref()?;
+    Some(format!("{:?}", (&pod.namespace, workload, &pod.container)))
 }
 
 fn compared((before, old): (&Run, &Finding), (after, new): (&Run, &Finding)) -> Compared {
@@ -177,7 +193,8 @@ fn compared((before, old): (&Run, &Finding), (after, new): (&Run, &Finding)) -> 
 fn stall_noise(mut rows: [&Row; 2], budget: Duration) -> f64 {
     rows.sort_by_key(|row| row.stall.p99);
     let [lower, higher] = rows.map(|row| row.stall.p99);
-    let buckets = rows[1].waits.buckets.iter();
+    let wakeups = rows[1].wakeup_delays.iter().flat_map(|it| &it.0.buckets);
+    let buckets = rows[1].waits.buckets.iter().chain(wakeups);
     let long = buckets.filter(|(bucket, _)| bucket.upper_bound() > (lower + higher) / 2);
     match long.map(|&(_, count)| count).sum::<u64>() >= 3 || higher >= Duration::from_secs(1) {
         true => (higher.as_secs_f64() * RUN_TO_RUN_P99).max(budget.as_secs_f64() / 2.0),

@@ -59,6 +59,9 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<()> {
         args.since.or(implied),
         args.duration.unwrap_or(DEFAULT_LENGTH),
     );
+    if since.is_none() {
+        args.view.check_live_range(SystemTime::now())?;
+    }
     let span = match (since, args.stacks || args.view.output.is_of_stacks()) {
         (Some(since), _) => Span::Last(since),
         (None, false) => Span::Next(length),

@@ -102,18 +102,20 @@ impl<'a> Digest<'a> {
             self.note(format!("in the baseline, {note}"));
         }
         let snapshots = Vec::from_iter(nodes.into_iter().map(|node| node.window.snapshot()));
-        let mut run = self.judge(&snapshots);
+        // Which of its rows matter is known only after the later run.
+        let mut run = self.judge(&snapshots, &Selection::default());
         (run.report.findings.iter_mut()).for_each(|it| it.row.culprits = Vec::new());
         Ok(run)
     }
 
-    fn judge(&self, snapshots: &[Snapshot]) -> Run {
-        let mut report = report(snapshots, &self.selection.filter, self.view.budget.into());
-        (report.findings).retain(|finding| self.selection.matches(&finding.row.container));
+    fn judge(&self, snapshots: &[Snapshot], selection: &Selection) -> Run {
+        let mut report = report(snapshots, &selection.filter, self.view.budget.into());
+        (report.findings).retain(|finding| selection.matches(&finding.row.container));
         Run::new(report, snapshots)
     }
 
     fn print_report(&mut self, if_empty: &str) -> anyhow::Result<()> {
+        let origin = self.sums.origin;
         let (nodes, warnings) = std::mem::take(&mut self.sums).finish(&self.selection, if_empty)?;
         self.notes.extend(warnings);
         // A window is large, and only the JSON has any use for it after its snapshot.
@@ -136,7 +138,7 @@ impl<'a> Digest<'a> {
             culprits
         };
 
-        let mut run = self.judge(&snapshots);
+        let mut run = self.judge(&snapshots, &self.selection);
         if self.view.output.is_of_stacks() {
             let has_stacks = snapshots.iter().any(|it| !it.coverage.stacks.is_zero());
             anyhow::ensure!(has_stacks, threads::WITHOUT_STACKS);
@@ -148,12 +150,13 @@ impl<'a> Digest<'a> {
         (self.notes).extend(snapshots.iter().flat_map(threads::about_coverage));
         try_out(&mut run.report, &snapshots, &self.view.what_if);
         let comparison = self.baseline.take().map(|mut before| {
-            // A focus is known only now.
-            (before.report.findings).retain(|it| self.selection.matches(&it.row.container));
+            before.narrow(&self.selection, &run, &snapshots);
             compare(&before, &run)
         });
-        let contents = Contents::new(&run.report, &snapshots, &self.selection, comparison);
+        let mut contents = Contents::new(&run.report, &snapshots, &self.selection, comparison);
+        contents.origin = origin.unwrap_or(contents.origin);
         self.notes.extend(words::about_load(&contents));
+        self.notes.extend(words::about_diluted_incident(&contents));
 
         let is_terminal = self.view.output_file.is_none() && io::stdout().is_terminal();
         self.view.write_with(|out| match self.view.output {

@@ -31,7 +31,7 @@ pub struct Sums {
     nodes: BTreeMap<NodeIndex, NodeSums>,
     clips: BTreeMap<NodeIndex, Clip>,
     /// The start of the first sample, by which the range is placed.
-    origin: Option<SystemTime>,
+    pub origin: Option<SystemTime>,
     recorded: Option<Interval>,
     taken: Option<Interval>,
 }

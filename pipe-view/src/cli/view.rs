@@ -105,6 +105,15 @@ impl View {
         Some(Duration::from_secs(self.from?.ago(now)?.as_secs()) + MARGIN)
     }
 
+    /// Fails now, rather than after the measuring, if a run that starts `now` would miss the range.
+    pub fn check_live_range(&self, now: SystemTime) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            self.to.and_then(|to| to.ago(now)).is_none(),
+            "the time of --to has passed; to read the look-back, give --from or --since"
+        );
+        Ok(())
+    }
+
     /// Fails now, rather than after the measuring, if the file cannot be written. What it holds is
     /// kept until there is something to replace it with.
     pub fn check_destination(&self) -> anyhow::Result<()> {

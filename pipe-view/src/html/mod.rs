@@ -123,8 +123,7 @@ impl Page<'_> {
     }
 
     fn incidents_left_out(&self) -> usize {
-        let listed = self.contents.incidents().len();
-        listed.saturating_sub(INCIDENTS) + self.contents.unlisted_incidents()
+        self.contents.incidents().len().saturating_sub(INCIDENTS)
     }
 
     /// Those that changed first, each with its position.

@@ -1,11 +1,12 @@
 //! What a reader does with the page, on a desktop's screen and on a phone's.
 
 use pipe_core::fixtures::{host, ms, ran, second};
+use pipe_core::model::sample::Loss;
 use pipe_tests::Browser;
 use tempfile::NamedTempFile;
 
 use super::page_of;
-use crate::made_up::{BACKUP, CART, merged, recording, seconds, spike};
+use crate::made_up::{BACKUP, CART, merged, recording, seconds, sparse, spike};
 use crate::recordings::FIXTURE;
 
 const SCREENS: [(u32, u32); 2] = [(1280, 800), (390, 800)];
@@ -304,4 +305,27 @@ fn a_baseline_stands_beside_the_run() {
         );
     }];
     on_each_screen(&page_of(&file, &ranges), &steps);
+}
+
+#[test]
+fn the_page_of_a_culprit_alone_draws_whom_it_delayed() {
+    let steps: [fn(&mut Browser); 1] = [|browser| {
+        assert_eq!(browser.texts("#flows .name"), [BACKUP, CART]);
+        assert_eq!(browser.texts("#flows b"), ["15s"; 2]);
+    }];
+    let page = page_of(recording(&[spike()]), &["--cgroup", BACKUP]);
+    on_each_screen(&page, &steps);
+}
+
+#[test]
+fn a_high_ratio_and_a_loss_are_put_in_plain_words() {
+    let mut samples = sparse();
+    samples[3].losses.push((Loss::ThreadState, 2));
+    let steps: [fn(&mut Browser); 1] = [|browser| {
+        filter(browser, CART);
+        let (detail, notes) = (browser.texts("#detail"), browser.texts(".note"));
+        assert!(detail[0].contains("75% of its runnable time, but it seldom"));
+        assert!(notes[0].contains("a thread changed CPUs"), "{notes:?}");
+    }];
+    on_each_screen(&page_of(recording(&[samples]), &[]), &steps);
 }

@@ -76,7 +76,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let implied = || args.view.look_back(SystemTime::now()).filter(|_| !is_live);
     match args.since.or_else(implied) {
         Some(since) => look_back(&args, since, digest).await,
-        None => watch(&args, digest).await,
+        None => {
+            args.view.check_live_range(SystemTime::now())?;
+            watch(&args, digest).await
+        }
     }
 }
 

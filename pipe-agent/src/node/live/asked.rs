@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use pipe_core::model::detail::Detail;
 use pipe_core::model::identity::{CgroupId, Limit};
+use pipe_core::model::sample::Sample;
 
 use super::tracker::CgroupTracker;
 use super::{Error, Settings};
@@ -89,12 +90,14 @@ impl Asked {
         reading: Option<Reading>,
         episodes: &[(CgroupId, Range<u64>)],
         tracker: &CgroupTracker,
-        removed: &[CgroupId],
+        sample: &Sample,
         is_last: bool,
     ) -> Option<Box<Detail>> {
+        let (removed, unfinished) = (&sample.removed, &sample.unfinished_waits);
         let cgroups = Mentionable { tracker, removed };
-        let detail = (self.reader.as_mut().zip(reading))
-            .map(|(reader, reading)| Box::new(reader.detail(reading, episodes, &cgroups, is_last)));
+        let detail = (self.reader.as_mut().zip(reading)).map(|(reader, reading)| {
+            Box::new(reader.detail(reading, episodes, unfinished, &cgroups, is_last))
+        });
         self.hand_over();
         detail
     }

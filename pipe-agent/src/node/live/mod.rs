@@ -292,13 +292,9 @@ impl Live {
                 .filter(|&(_, count)| count != 0)
                 .collect(),
         };
-        sample.detail = self.asked.detail(
-            counters,
-            &reading.episodes,
-            &self.tracker,
-            &sample.removed,
-            is_last,
-        );
+        sample.detail =
+            self.asked
+                .detail(counters, &reading.episodes, &self.tracker, &sample, is_last);
         if self.is_profiling {
             let idle = cpu_times.iter().map(|time| (time.cpu, time.idle)).collect();
             let dir_of = |cgroup| self.tracker.directory(cgroup);

@@ -4,8 +4,12 @@ const nameOf = party => data.parties[party][0];
 const causedBy = party => data.parties[party][1];
 const waitedForNeighbors = row => data.rows[row].waited[CAUSES.indexOf("neighbor")];
 
+// A victim that has no row, as on a filtered page, is known only from its culprits' rows.
 const PAIRS = data.rows
-  .flatMap((row, victim) => row.culprits.map(([culprit, held]) => ({ culprit, victim, held })))
+  .flatMap((row, party) => [
+    ...row.culprits.map(([culprit, held]) => ({ culprit, victim: party, held })),
+    ...row.victims.filter(([victim]) => victim >= data.rows.length).map(([victim, held]) => ({ culprit: party, victim, held })),
+  ])
   .filter(pair => pair.held > 0)
   .sort((a, b) => b.held - a.held);
 
@@ -60,7 +64,8 @@ function drawFlows(shown) {
     height = Math.max(height, top);
     return column;
   };
-  const [culprits, victims] = [ends("culprit", "Culprits", causedBy), ends("victim", "Victims", waitedForNeighbors)];
+  const waited = party => (party < data.rows.length ? waitedForNeighbors(party) : sum(PAIRS.filter(pair => pair.victim === party).map(pair => pair.held)));
+  const [culprits, victims] = [ends("culprit", "Culprits", causedBy), ends("victim", "Victims", waited)];
 
   const shape = (tag, attributes, ...children) => {
     const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
