@@ -38,7 +38,7 @@ fn two_functions_have_their_own_clocks_shares_and_the_bursty_one_leads_the_throt
         .with_limit(0.6);
     let binary = build(dir.path(), "app", &[FRAME_POINTERS]);
     // As in a container, the program is at a path that only its own mount namespace has.
-    let inside = format!("mount -t tmpfs own /mnt && cp {binary:?} /mnt && exec /mnt/app 8");
+    let inside = format!("mount -t tmpfs own /mnt && cp {binary:?} /mnt && exec /mnt/app 12");
     let process = parked_in(&app, &format!("unshare --mount sh -c '{inside}'"));
     let profile = StackProfile::start();
     process.signal(Signal::CONT);

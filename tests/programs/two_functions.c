@@ -33,7 +33,8 @@ int main(int count, char **arguments) {
             in_bursty += bursty();
             burst_at += 0.7;
         }
-        usleep(5000 + rand() % 4000);
+        /* Spread over a whole interval of the sampler, or else the two fall into step. */
+        usleep(2000 + rand() % 10100);
     }
     printf("%f %f\n", in_steady, in_bursty);
     return 0;

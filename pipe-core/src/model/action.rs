@@ -15,6 +15,8 @@ pub struct Action {
     pub edits: Vec<Edit>,
     /// `None` where the model has nothing to say, as for interrupts.
     pub expected: Option<Forecast>,
+    /// `expected` is of the row's worst seconds. This is their wait ratio, if the whole run's is another.
+    pub worst_wait_ratio: Option<f64>,
     /// The limit hid the demand, so `expected` rests on a guess at it.
     pub is_guess: bool,
     /// The other rows whose wait ratio it changes, worst hit first.

@@ -10,7 +10,7 @@ use super::model::Model;
 use super::scene::{Demand, Load, LoadIndex, Scene};
 use super::simulate::{Outcome, Play, simulate};
 use crate::model::action::Forecast;
-use crate::model::cause::Cause;
+use crate::model::cause::{Cause, ratio};
 
 /// About how long a thread keeps a CPU that others wait for, in seconds.
 const TURN: f64 = 0.004;
@@ -116,14 +116,17 @@ impl Model<'_> {
     /// How much is left, after the change, of the queueing that the model cannot explain. It is
     /// taken to come from the row's culprits, in proportion to their blame.
     fn lasting_share(&self, load: LoadIndex, changed: &Scene, play: &Play) -> f64 {
-        let row = self.rows[load].row;
-        let queued = row.usage.waited.total() - row.usage.waited[Cause::Throttled];
+        let (row, waited) = (self.rows[load].row, self.rows[load].usage.waited);
+        let queued = waited.total() - waited[Cause::Throttled];
         if queued.is_zero() {
             return 1.0;
         }
         let (was, is) = (&self.scene.loads[load], &changed.loads[load]);
         let per_cpu = |load: &Load| load.demand.threads() / load.cpus.len() as f64;
-        let own = row.usage.waited[Cause::Own].div_duration_f64(queued);
+        let own = waited[Cause::Own].div_duration_f64(queued);
+        // Culprits are known for the whole run, of which these seconds may be a small part.
+        let for_neighbors = waited[Cause::Neighbor].div_duration_f64(queued);
+        let blame = |held| for_neighbors * ratio(held, row.usage.waited[Cause::Neighbor]);
         let mut lasting = 1.0 - own * (1.0 - (per_cpu(is) / per_cpu(was)).min(1.0));
 
         for (rival, other) in self.rows.iter().enumerate().filter(|it| it.0 != load) {
@@ -144,7 +147,7 @@ impl Model<'_> {
             let left = presence * nearness(changed) / nearness(&self.scene).max(1e-9)
                 * (holding(changed) / holding(&self.scene));
             if nearness(&self.scene) > 0.0 {
-                lasting += culprit.held.div_duration_f64(queued) * (left - 1.0);
+                lasting += blame(culprit.held) * (left - 1.0);
             }
         }
         lasting.max(0.0)

@@ -34,17 +34,27 @@ pub fn summary(action: &Action, finding: &Finding) -> String {
 /// `Expect a stall of 3.0ms (now 68ms) and a wait ratio of 4% (now 70%). …`
 pub fn expectation(action: &Action, finding: &Finding) -> Option<String> {
     let (expected, row) = (action.expected?, &finding.row);
+    let lead = match action.is_guess {
+        true => "At a guess,",
+        false => "Expect",
+    };
+    // The stall is of the whole run, in which a spike does not show.
+    let stall = match finding.advice.spike_ended_at {
+        Some(_) => String::new(),
+        None => format!(
+            " a stall of {} (now {}) and",
+            duration(expected.stall_p99),
+            duration(row.stall.p99)
+        ),
+    };
+    let (when, now) = match action.worst_wait_ratio {
+        Some(worst) => (" in its worst seconds", worst),
+        None => ("", row.usage.wait_ratio()),
+    };
     let mut words = format!(
-        "{} a stall of {} (now {}) and a wait ratio of {} (now {}).",
-        if action.is_guess {
-            "At a guess,"
-        } else {
-            "Expect"
-        },
-        duration(expected.stall_p99),
-        duration(row.stall.p99),
+        "{lead}{stall} a wait ratio of {}{when} (now {}).",
         percent(expected.wait_ratio),
-        percent(row.usage.wait_ratio()),
+        percent(now),
     );
     let costs = action.costs.iter();
     for cost in costs

@@ -89,7 +89,8 @@ impl<'a> Digest<'a> {
         let (mut sums, mut notes) = (Sums::new(self.view.baseline_range()), Vec::new());
         replay(path, |message| match message {
             Message::Node(index, node) => {
-                let (window, timeline) = (Window::new(node, &[]), None);
+                let (mut window, timeline) = (Window::new(node, &[]), None);
+                window.find_incidents(self.view.budget.into());
                 sums.add_node(index, NodeSums { window, timeline });
             }
             Message::Sample(index, sample) => sums.add(index, &sample, &self.selection),

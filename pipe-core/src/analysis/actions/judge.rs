@@ -174,10 +174,13 @@ impl<'a> Judge<'a> {
             .collect();
         let rise = |cost: &Cost| cost.expected_wait_ratio - cost.wait_ratio;
         costs.sort_by(|a, b| rise(b).total_cmp(&rise(a)));
+        let of_run = self.model.rows[TARGET].row.usage.wait_ratio();
+        let worst = self.before[TARGET].wait_ratio;
         let action = Action {
             kind,
             edits,
             expected: Some(expected),
+            worst_wait_ratio: ((worst - of_run).abs() >= WORSE).then_some(worst),
             is_guess: raises_limit && self.model.hides_demand(TARGET),
             costs,
         };

@@ -142,6 +142,7 @@ pub fn away_from_interrupts(run: &Draft) -> Vec<Action> {
         kind,
         edits: draft.edits(),
         expected: None,
+        worst_wait_ratio: None,
         is_guess: false,
         costs: Vec::new(),
     };
