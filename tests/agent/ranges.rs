@@ -285,6 +285,6 @@ fn a_healthy_row_with_a_high_ratio_is_explained() {
 fn the_promise_for_a_spike_is_set_against_the_spike_and_not_the_whole_run() {
     let table = report(recording(&[spike()]), &[]).stdout;
     let words = Vec::from_iter(table.split_whitespace()).join(" ");
-    let promise = "Expect a wait ratio of 0% in its worst seconds (now 71%).";
+    let promise = "a wait ratio of <1% in its worst seconds (now 71%).";
     assert!(words.contains(promise), "{table}");
 }

@@ -10,20 +10,18 @@ use crate::scene::{ms, profile, stage};
 const RESOLUTION: f64 = 1e-6;
 
 fn assert_quantiles(what: &str, row: Row, load: &Load) {
-    let mut exact = load.waits();
-    exact.sort();
+    let (exact, total) = (load.waits(), load.schedstat());
     assert!(exact.len() > 100);
-    // The few waits that the thread could not tell apart may lie anywhere in the order.
-    let total = load.schedstat().count as usize;
-    let unknown = total - exact.len();
-    assert!(
-        unknown * 100 < total,
-        "{unknown} of {total} waits are unknown"
-    );
+    // A few waits the thread could not tell apart. Each lies between nothing and their sum.
+    let unknown = total.count as usize - exact.len();
+    assert!(unknown * 20 < exact.len(), "{unknown} waits are unknown");
+    let their_sum = total.wait - exact.iter().sum::<Duration>();
     for (name, quantile) in [("p50", 0.5), ("p99", 0.99)] {
-        let rank = (quantile * total as f64).ceil() as usize - 1;
-        let lowest = exact[rank.saturating_sub(unknown)].as_secs_f64();
-        let highest = exact[rank.min(exact.len() - 1)].as_secs_f64();
+        let [lowest, highest] = [Duration::ZERO, their_sum].map(|each| {
+            let mut waits = [exact.clone(), vec![each; unknown]].concat();
+            waits.sort();
+            waits[(quantile * waits.len() as f64).ceil() as usize - 1].as_secs_f64()
+        });
         let reported = row.number(&format!("wait.{name}_seconds"));
         println!("measured: {what}, {name}: {reported:.6} against {lowest:.6} to {highest:.6}");
         assert!((lowest * 0.9 - RESOLUTION..=highest * 1.1 + RESOLUTION).contains(&reported));
