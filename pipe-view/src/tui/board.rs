@@ -1,7 +1,8 @@
 //! The figures on the screen, and what they are made from.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
+use std::mem::take;
 use std::time::{Duration, Instant};
 
 use pipe_core::analysis::actions::actions;
@@ -35,8 +36,8 @@ pub struct History {
 
 struct Feed {
     recent: Recent,
-    /// Of `recent`, once it is needed.
-    snapshot: OnceCell<Snapshot>,
+    /// Whether `recent` has changed since its last snapshot.
+    has_news: bool,
     timeline: Timeline,
     heard_at: Instant,
 }
@@ -77,7 +78,7 @@ impl Board {
             Message::Node(index, node) => {
                 let feed = Feed {
                     recent: Recent::new(node),
-                    snapshot: OnceCell::new(),
+                    has_news: true,
                     timeline: Timeline::new(Past::Dropped),
                     heard_at: Instant::now(),
                 };
@@ -87,7 +88,7 @@ impl Board {
                 if let Some(feed) = self.feeds.get_mut(&index) {
                     feed.timeline.add(&sample, &self.selection);
                     feed.recent.add(sample);
-                    feed.snapshot.take();
+                    feed.has_news = true;
                     feed.heard_at = Instant::now();
                 }
             }
@@ -98,12 +99,24 @@ impl Board {
 
     /// Says whether there is anything new to draw.
     pub fn refresh(&mut self) -> bool {
-        if self.is_paused() || !std::mem::take(&mut self.changed) {
+        if self.is_paused() || !take(&mut self.changed) {
             return false;
         }
-        let heard = (self.feeds.iter()).filter(|(_, feed)| feed.heard_at.elapsed() < SILENCE);
-        let snapshot = |feed: &Feed| feed.snapshot.get_or_init(|| feed.recent.snapshot()).clone();
-        (self.reported, self.snapshots) = heard.map(|(&i, feed)| (i, snapshot(feed))).unzip();
+        // Old rows go before new ones are made, since each copy takes many MiB on a large node.
+        self.report.findings = Vec::new();
+        let old = take(&mut self.reported)
+            .into_iter()
+            .zip(take(&mut self.snapshots));
+        let mut unchanged = BTreeMap::from_iter(old.filter(|(at, _)| !self.feeds[at].has_news));
+        for (&index, feed) in &mut self.feeds {
+            if feed.heard_at.elapsed() < SILENCE {
+                let snapshot = unchanged.remove(&index);
+                self.snapshots
+                    .push(snapshot.unwrap_or_else(|| feed.recent.snapshot()));
+                self.reported.push(index);
+                feed.has_news = false;
+            }
+        }
         self.report = report(
             &self.snapshots,
             &self.selection.filter,
