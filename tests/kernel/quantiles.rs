@@ -1,8 +1,9 @@
 //! Quantiles against the exact ones of the same waits, which a thread reads from its `schedstat`.
 
+use std::iter::repeat_n;
 use std::time::Duration;
 
-use pipe_tests::{Load, Plan, Row};
+use pipe_tests::{Delays, Load, Plan, Row};
 
 use crate::scene::{ms, profile, stage};
 
@@ -18,9 +19,8 @@ fn assert_quantiles(what: &str, row: Row, load: &Load) {
     let their_sum = total.wait - exact.iter().sum::<Duration>();
     for (name, quantile) in [("p50", 0.5), ("p99", 0.99)] {
         let [lowest, highest] = [Duration::ZERO, their_sum].map(|each| {
-            let mut waits = [exact.clone(), vec![each; unknown]].concat();
-            waits.sort();
-            waits[(quantile * waits.len() as f64).ceil() as usize - 1].as_secs_f64()
+            let waits = Delays::from_iter(exact.iter().copied().chain(repeat_n(each, unknown)));
+            waits.quantile(quantile).unwrap().as_secs_f64()
         });
         let reported = row.number(&format!("wait.{name}_seconds"));
         println!("measured: {what}, {name}: {reported:.6} against {lowest:.6} to {highest:.6}");
