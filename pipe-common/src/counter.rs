@@ -263,8 +263,14 @@ impl SharedCounters {
                 each(Key::new(index, column), amount);
             }
         };
-        for (column, count) in (0..).zip(&self.counts) {
-            add(column, count.take().into());
+        // Nearly all are zero, which is quicker to see for eight at a time.
+        const _: () = assert!(column::CPU_SLICES.is_multiple_of(8));
+        for (first, counts) in (0..).step_by(8).zip(self.counts.as_chunks::<8>().0) {
+            if counts.iter().fold(0, |any, count| any | count.get()) != 0 {
+                (first..)
+                    .zip(counts)
+                    .for_each(|(column, it)| add(column, it.take().into()));
+            }
         }
         for (column, time) in (column::CPU_SLICES..).zip(&self.times) {
             add(column, time.take());

@@ -11,12 +11,12 @@ use crate::scheduler::always_has_work;
 /// With less runnable time than this, one unlucky wait would decide.
 const ENOUGH_SEEN: Duration = Duration::from_millis(10);
 /// At this wait ratio, work that is bound by the CPU takes a ninth longer.
-const LOST_THROUGHPUT: f64 = 0.1;
+pub(crate) const LOST_THROUGHPUT: f64 = 0.1;
 /// Higher, because the worst of many stretches is always worse than their average.
 const LOST_IN_A_SPIKE: f64 = 0.25;
 /// Short waits add up to harm at this wait ratio, if a thread waits for this share of the time.
-const LOST_IN_SHORT_WAITS: f64 = 0.2;
-const OFTEN_WAITING: f64 = 0.05;
+pub(crate) const LOST_IN_SHORT_WAITS: f64 = 0.2;
+pub(crate) const OFTEN_WAITING: f64 = 0.05;
 /// A busy network service spends up to about a quarter of its time on its own packets.
 const INTERRUPTED: f64 = 1.0 / 3.0;
 

@@ -10,7 +10,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::churn::Churn;
 use super::directory::{Directory, OTHER, Renamed};
 use super::fold::{Delta, add_wakeups, all_slices, fold};
-use super::ranking::Blame;
 use super::series::{Scraped, Series};
 use crate::model::cause::ByCause;
 use crate::model::container::ContainerId;
@@ -88,20 +87,25 @@ impl Counters {
         }
         // Churn shows in how many are new, so all are entered before any is named as a culprit.
         deltas.iter().for_each(|delta| _ = self.series(delta.id));
-        let mut stand_ins = FxHashMap::default();
+        let names = self.charge_culprits(&deltas);
+        let mut blame = Vec::new();
         for delta in &deltas {
             self.node_waited += delta.waited;
-            let blame = self.blame(delta, &mut stand_ins);
-            self.series(delta.id).add(delta, blame, sample.duration);
+            let culprits = delta.culprits.iter();
+            blame.clear();
+            blame.extend(culprits.filter_map(|(id, held)| Some((names.get(id)?, *held))));
+            self.series(delta.id)
+                .add(delta, &mut blame, sample.duration);
         }
         for &(cgroup, time) in sample.interrupted.iter().flatten() {
             self.series(self.directory.container_of(cgroup))
                 .add_interrupted(time);
         }
+        let active = FxHashMap::from_iter(deltas.iter().map(|it| (it.id, &it.cpu_slices[..])));
         for (&id, series) in &mut self.series {
-            let used = match deltas.binary_search_by_key(&id, |delta| delta.id) {
-                Ok(at) => &deltas[at].cpu_slices[..],
-                Err(_) => {
+            let used = match active.get(&id) {
+                Some(&used) => used,
+                None => {
                     series.rest(sample.duration);
                     &[]
                 }
@@ -163,28 +167,21 @@ impl Counters {
         }
     }
 
-    /// Charges a victim's culprits, and lists those that have a name to go by. `stand_ins` keeps,
-    /// for one sample, the ancestors that are named for those on probation.
-    fn blame(
-        &mut self,
-        victim: &Delta,
-        stand_ins: &mut FxHashMap<ContainerId, Option<Arc<CulpritName>>>,
-    ) -> Vec<Blame> {
-        let mut blame = Vec::with_capacity(victim.culprits.len());
-        for &(id, held) in &victim.culprits {
-            let culprit = self.series(id);
-            culprit.causing += held;
-            let name = match culprit.as_culprit.clone() {
-                Some(name) => Some(name),
-                None if is_on_probation(&self.churn, id, &self.series[&id]) => {
-                    let stand_in = stand_ins.entry(id);
-                    stand_in.or_insert_with(|| self.stand_in(id)).clone()
-                }
-                None => self.culprit_name(id),
-            };
-            blame.extend(name.map(|name| (name, held)));
+    /// Returns the names of those that have one to go by. One on probation goes by an ancestor's.
+    fn charge_culprits(&mut self, victims: &[Delta]) -> FxHashMap<ContainerId, Arc<CulpritName>> {
+        let mut caused = FxHashMap::<_, Duration>::default();
+        for &(id, held) in victims.iter().flat_map(|it| &it.culprits) {
+            *caused.entry(id).or_default() += held;
         }
-        blame
+        (caused.iter()).for_each(|(&id, &held)| self.series(id).causing += held);
+        let name = |id| {
+            let culprit = &self.series[&id];
+            match culprit.as_culprit.is_none() && is_on_probation(&self.churn, id, culprit) {
+                true => Some((id, self.stand_in(id)?)),
+                false => Some((id, self.culprit_name(id)?)),
+            }
+        };
+        caused.into_keys().filter_map(name).collect()
     }
 
     fn culprit_name(&mut self, id: ContainerId) -> Option<Arc<CulpritName>> {

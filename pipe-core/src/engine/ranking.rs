@@ -23,7 +23,7 @@ const HARMFUL_RATE: f64 = 0.01;
 const FORGOTTEN: Duration = Duration::from_secs(600);
 
 /// Names are interned: equal ones are the same allocation.
-pub type Blame = (Arc<CulpritName>, Duration);
+pub type Blame<'a> = (&'a Arc<CulpritName>, Duration);
 
 #[derive(Default)]
 pub struct Ranking {
@@ -43,10 +43,10 @@ struct CulpritSeries {
 
 impl Ranking {
     /// Counts one sample's blame, and returns the part that no named culprit took.
-    pub fn add(&mut self, mut blame: Vec<Blame>, elapsed: Duration) -> Duration {
+    pub fn add(&mut self, blame: &mut Vec<Blame>, elapsed: Duration) -> Duration {
         blame.sort_unstable_by_key(|(name, _)| Arc::as_ptr(name));
         blame.dedup_by(|next, kept| {
-            let same = Arc::ptr_eq(&next.0, &kept.0);
+            let same = Arc::ptr_eq(next.0, kept.0);
             if same {
                 kept.1 += next.1;
             }
@@ -68,9 +68,9 @@ impl Ranking {
             *time < LINGER
         });
         while let Some(at) = (0..blame.len())
-            .filter(|&at| !self.is_absent(&blame[at].0))
-            .max_by_key(|&at| (blame[at].1, &blame[at].0))
-            && self.admit(&blame[at], elapsed)
+            .filter(|&at| !self.is_absent(blame[at].0))
+            .max_by_key(|&at| (blame[at].1, blame[at].0))
+            && self.admit(blame[at], elapsed)
         {
             blame.swap_remove(at);
         }
@@ -84,7 +84,7 @@ impl Ranking {
         let mut unranked = Duration::ZERO;
         for (name, held) in other.totals() {
             let is_its =
-                |entry: &&mut CulpritSeries| entry.has_place && Arc::ptr_eq(&entry.name, &name);
+                |entry: &&mut CulpritSeries| entry.has_place && Arc::ptr_eq(&entry.name, name);
             match self.entries.iter_mut().find(is_its) {
                 Some(entry) => {
                     entry.total += held;
@@ -96,16 +96,16 @@ impl Ranking {
         unranked
     }
 
-    pub fn totals(&self) -> impl Iterator<Item = Blame> {
-        (self.entries.iter()).map(|entry| (entry.name.clone(), entry.total))
+    pub fn totals(&self) -> impl Iterator<Item = Blame<'_>> {
+        (self.entries.iter()).map(|entry| (&entry.name, entry.total))
     }
 
     fn is_absent(&self, name: &Arc<CulpritName>) -> bool {
         (self.absent.iter()).any(|(absent, _)| Arc::ptr_eq(absent, name))
     }
 
-    fn admit(&mut self, (name, held): &Blame, elapsed: Duration) -> bool {
-        let rate = ratio(*held, elapsed);
+    fn admit(&mut self, (name, held): Blame, elapsed: Duration) -> bool {
+        let rate = ratio(held, elapsed);
         let known = (self.entries.iter()).position(|entry| Arc::ptr_eq(&entry.name, name));
         if known.is_none() && self.entries.len() >= MAX_SERIES {
             return false;
@@ -125,7 +125,7 @@ impl Ranking {
         let former = known.map(|at| self.entries.remove(at).total);
         self.entries.push(CulpritSeries {
             name: name.clone(),
-            total: former.unwrap_or_default() + *held,
+            total: former.unwrap_or_default() + held,
             has_place: true,
             rate,
             unchanged_for: Duration::ZERO,

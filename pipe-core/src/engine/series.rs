@@ -86,7 +86,8 @@ impl Series {
 
     pub fn scrape(&mut self) -> Arc<Totals> {
         self.scraped = Scraped::InFull;
-        let culprits: Vec<_> = self.ranking.totals().collect();
+        let ranked = self.ranking.totals();
+        let culprits = Vec::from_iter(ranked.map(|(name, held)| (name.clone(), held)));
         if culprits != self.totals.culprits {
             Arc::make_mut(&mut self.totals).culprits = culprits;
         }
@@ -100,7 +101,7 @@ impl Series {
     }
 
     /// `blame` leaves out the culprits that have no name to go by.
-    pub fn add(&mut self, delta: &Delta, blame: Vec<Blame>, elapsed: Duration) {
+    pub fn add(&mut self, delta: &Delta, blame: &mut Vec<Blame>, elapsed: Duration) {
         let named: Duration = blame.iter().map(|&(_, held)| held).sum();
         let unranked = self.ranking.add(blame, elapsed);
         self.wall_owed += delta.throttled_wall;
@@ -127,7 +128,7 @@ impl Series {
 
     /// Stands in for [`Self::add`] in a sample in which it neither ran nor waited.
     pub fn rest(&mut self, elapsed: Duration) {
-        self.ranking.add(Vec::new(), elapsed);
+        self.ranking.add(&mut Vec::new(), elapsed);
     }
 
     /// Ends a sample. `slices` is `None` once it has no cgroup.

@@ -50,11 +50,16 @@ pub struct Histogram {
 }
 
 impl Histogram {
-    /// `counts` has one for each of the kernel's buckets.
-    pub fn of_kernel_counts(counts: &[u32]) -> Self {
-        let used = || counts.iter().enumerate().filter(|&(_, &count)| count != 0);
-        let mut buckets = Vec::with_capacity(used().count() + USUAL_BUCKETS);
-        buckets.extend(used().map(|(index, &count)| (Bucket::of_kernel_bucket(index), count)));
+    pub fn of_kernel_counts(counts: &[u32; kernel::COUNT]) -> Self {
+        let mut used = [(Bucket(0), 0); kernel::COUNT];
+        let mut length = 0;
+        // Which buckets are in use cannot be predicted, so a branch would cost more than a store.
+        for (index, &count) in counts.iter().enumerate() {
+            used[length] = (Bucket::of_kernel_bucket(index), count);
+            length += usize::from(count != 0);
+        }
+        let mut buckets = Vec::with_capacity(length + USUAL_BUCKETS);
+        buckets.extend_from_slice(&used[..length]);
         let max = buckets.last().map(|(bucket, _)| bucket.upper_bound());
         Self {
             buckets,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use postcard::ser_flavors::Flavor;
 use serde::{Deserialize, Serialize};
 
 /// In the order in which a payload holds them.
@@ -27,8 +28,9 @@ const MAX_NANOSECONDS: u64 = 1 << 56;
 pub struct Sink([Vec<u8>; COLUMNS]);
 
 impl Sink {
+    #[inline]
     pub fn put(&mut self, column: Column, value: impl Serialize) {
-        postcard::to_io(&value, &mut self.0[column as usize])
+        postcard::serialize_with_flavor(&value, ByteByByte(&mut self.0[column as usize]))
             .expect("wire types have known lengths, and a Vec takes every write");
     }
 
@@ -50,6 +52,23 @@ impl Sink {
         let mut lengths = Self::default();
         lengths.put(Column::General, self.0.each_ref().map(Vec::len));
         lengths.0.into_iter().take(1).chain(self.0).collect()
+    }
+}
+
+/// Most values take one byte, and pushing that is much quicker than copying a slice.
+struct ByteByByte<'a>(&'a mut Vec<u8>);
+
+impl Flavor for ByteByByte<'_> {
+    type Output = ();
+
+    #[inline]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
     }
 }
 

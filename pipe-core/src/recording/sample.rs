@@ -3,7 +3,7 @@
 use std::iter;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use super::columns::Column::{BucketCounts, BucketSteps, General, Ids, Slices};
 use super::columns::{Sink, Source};
@@ -27,14 +27,14 @@ fn loss_code(loss: Loss) -> u8 {
 }
 
 pub fn encode(sample: &Sample) -> Sink {
-    let ids = &mentioned(sample)[..];
+    let (table, ids) = &mentioned(sample);
     let mut out = Sink::default();
     put_time(&mut out, sample.ended_at);
     out.duration(sample.duration);
     out.put(General, sample.slices);
 
     let mut previous = 0;
-    out.list(ids.iter(), |out, id| {
+    out.list(table.iter(), |out, id| {
         out.put(Ids, id.0 - previous);
         previous = id.0;
     });
@@ -120,45 +120,54 @@ pub fn take_time(input: &mut Source) -> Option<SystemTime> {
     UNIX_EPOCH.checked_add(Duration::from_nanos(input.take(General)?))
 }
 
-/// Every cgroup in the sample's figures, in rising order.
-fn mentioned(sample: &Sample) -> Vec<CgroupId> {
+/// Where each cgroup is in a sample's table of ids.
+type Positions = FxHashMap<CgroupId, u32>;
+
+/// The table: every cgroup in the sample's figures, in rising order.
+fn mentioned(sample: &Sample) -> (Vec<CgroupId>, Positions) {
     let activity = sample.activity.iter().map(|a| (a.cgroup, &a.waited));
     let waits = sample.worst_waits.iter().chain(&sample.unfinished_waits);
-    let ids: FxHashSet<_> = activity
+    let mut positions: Positions = activity
         .chain(waits.map(|wait| (wait.cgroup, &wait.waited)))
         .flat_map(|(id, waited)| iter::once(id).chain(waited.holders.iter().map(|held| held.0)))
         .chain(sample.interrupted.iter().flatten().map(|&(id, _)| id))
         .chain((sample.merged.iter().flat_map(|it| &it.unlisted)).map(|&(id, _)| id))
+        .map(|id| (id, 0))
         .collect();
-    let mut ids = Vec::from_iter(ids);
-    ids.sort_unstable();
-    ids
+    let mut table = Vec::from_iter(positions.keys().copied());
+    table.sort_unstable();
+    positions.extend(table.iter().copied().zip(0..));
+    (table, positions)
 }
 
 /// Spells the cgroups of a list as steps through the sample's table of ids.
-struct Cursor<'a> {
-    ids: &'a [CgroupId],
+struct Cursor<Table> {
+    ids: Table,
     at: u32,
 }
 
-impl<'a> Cursor<'a> {
-    fn new(ids: &'a [CgroupId]) -> Self {
+impl<Table> Cursor<Table> {
+    fn new(ids: Table) -> Self {
         Self { ids, at: 0 }
     }
+}
 
+impl Cursor<&Positions> {
     fn put(&mut self, out: &mut Sink, id: CgroupId) {
-        let at = self.ids.partition_point(|&other| other < id) as u32;
+        let at = self.ids[&id];
         out.put(Ids, at.wrapping_sub(self.at));
         self.at = at;
     }
+}
 
+impl Cursor<&[CgroupId]> {
     fn take(&mut self, input: &mut Source) -> Option<CgroupId> {
         self.at = self.at.wrapping_add(input.take(Ids)?);
         self.ids.get(self.at as usize).copied()
     }
 }
 
-fn put_activity(out: &mut Sink, ids: &[CgroupId], activity: &Activity) {
+fn put_activity(out: &mut Sink, ids: &Positions, activity: &Activity) {
     out.duration(activity.cpu);
     let mut previous = 0;
     out.list(activity.cpu_slices.iter(), |out, &used| {
@@ -209,7 +218,7 @@ pub fn take_histogram(input: &mut Source) -> Option<Histogram> {
     (bucket <= Bucket::LAST).then_some(Histogram { buckets, max })
 }
 
-fn put_waited(out: &mut Sink, ids: &[CgroupId], waited: &WaitedFor) {
+fn put_waited(out: &mut Sink, ids: &Positions, waited: &WaitedFor) {
     out.duration(waited.throttle);
     out.duration(waited.wakeup);
     put_times(out, ids, &waited.holders);
@@ -223,7 +232,7 @@ fn take_waited(input: &mut Source, ids: &[CgroupId]) -> Option<WaitedFor> {
     })
 }
 
-fn put_times(out: &mut Sink, ids: &[CgroupId], times: &[(CgroupId, Duration)]) {
+fn put_times(out: &mut Sink, ids: &Positions, times: &[(CgroupId, Duration)]) {
     let mut cursor = Cursor::new(ids);
     out.list(times.iter(), |out, &(cgroup, time)| {
         cursor.put(out, cgroup);
@@ -236,7 +245,7 @@ fn take_times(input: &mut Source, ids: &[CgroupId]) -> Option<Vec<(CgroupId, Dur
     input.list(|input| Some((cursor.take(input)?, input.duration()?)))
 }
 
-fn put_long_wait(out: &mut Sink, ids: &[CgroupId], wait: &LongWait) {
+fn put_long_wait(out: &mut Sink, ids: &Positions, wait: &LongWait) {
     Cursor::new(ids).put(out, wait.cgroup);
     out.put(General, wait.thread_id);
     out.put(General, &wait.thread_name);

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use aya::Ebpf;
 use aya::maps::{Map, MapData, RingBuf};
 use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
 use aya::programs::{PerfEvent, Program, ProgramError};
-use aya::{Ebpf, EbpfLoader};
 use pipe_common::detail::{CpuSample, Options, Status, ThreadTimes, WakeupCounts};
 use pipe_core::model::detail::Wakeups;
 use pipe_core::model::histogram::Histogram;
@@ -13,7 +13,7 @@ use pipe_core::model::identity::CgroupId;
 
 use super::btf::Types;
 use super::error::Error;
-use super::programs::{attach_tracepoint, iterate, load_iterator};
+use super::programs::{attach_tracepoint, iterate, load_iterator, loader};
 use super::shared::Shared;
 use super::sizes::Sizes;
 
@@ -56,8 +56,7 @@ impl DetailPrograms {
         let exits = (sizes.cpus.min(16) << 18).max(1 << 20);
         let samples = sizes.cpus.min(16) << if wanted == Wanted::Stacks { 19 } else { 14 };
         let config = sizes.config(types.layout);
-        let mut ebpf = EbpfLoader::new()
-            .btf(None)
+        let mut ebpf = loader()
             .override_global("CONFIG", bytemuck::bytes_of(&config), true)
             .override_global("OPTIONS", bytemuck::bytes_of(&options), true)
             .map_max_entries("WAKINGS", wakings)

@@ -18,6 +18,16 @@ use super::sizes::Sizes;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/pipe-ebpf.o"));
 
+/// The programs have no relocations for aya to resolve, so it needs none of the kernel's types.
+pub(super) fn loader<'a>() -> EbpfLoader<'a> {
+    let mut loader = EbpfLoader::new();
+    loader.btf(None);
+    // That freed its copy of them. Unless those pages go back now, what is loaded next lands in them
+    // and keeps them resident.
+    mimalloc::collect(true);
+    loader
+}
+
 pub struct Programs {
     pub ebpf: Ebpf,
 }
@@ -27,7 +37,7 @@ impl Programs {
     pub fn load(types: &Types, sizes: &Sizes) -> Result<Self, Error> {
         privileges::lift_memory_limit();
         let config = sizes.config(types.layout);
-        let mut loader = EbpfLoader::new();
+        let mut loader = loader();
         loader.override_global("CONFIG", bytemuck::bytes_of(&config), true);
         for (map, entries) in sizes.entries() {
             loader.map_max_entries(map, entries);
@@ -37,15 +47,10 @@ impl Programs {
 
     /// Creates maps of the smallest size, for a process that replaces them with the agent's.
     pub(super) fn load_with_placeholders() -> Result<Self, Error> {
-        Self::load_by(EbpfLoader::new())
+        Self::load_by(loader())
     }
 
     fn load_by(mut loader: EbpfLoader) -> Result<Self, Error> {
-        // The programs have no relocations for aya to resolve.
-        loader.btf(None);
-        // That freed the loader's copy of the kernel's types. Unless its pages go back now, what is
-        // loaded next lands in them and keeps them resident.
-        mimalloc::collect(true);
         let ebpf = loader
             .load(OBJECT)
             .map_err(|error| Error::refused("the eBPF maps", &error))?;

@@ -209,12 +209,10 @@ impl Series {
             .chain(own)
     }
 
-    pub fn into_metric(self) -> Metric {
-        let labels = self.labels().map(|(name, value)| label(name, value));
-        Metric {
-            label: labels.collect(),
-            ..self.metric
-        }
+    pub fn into_metric(mut self) -> Metric {
+        let first = self.container.iter().flat_map(|it| labels_of(it));
+        (self.metric.label).splice(..0, first.map(|(name, value)| label(name, value)));
+        self.metric
     }
 }
 

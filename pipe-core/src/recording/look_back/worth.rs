@@ -7,6 +7,8 @@ use std::time::Duration;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::merge::Kin;
+use crate::analysis::verdict::{LOST_IN_SHORT_WAITS, LOST_THROUGHPUT, OFTEN_WAITING};
+use crate::model::cause::ratio;
 use crate::model::identity::{CgroupId, Description, Owner};
 use crate::model::sample::{Activity, Sample};
 use crate::model::stall::DEFAULT_BUDGET;
@@ -79,16 +81,18 @@ impl Appraiser {
     }
 }
 
-/// The verdict's kinds of harm, drawn wide: long waits for 1% of the time, shorter ones for 5%, or a
-/// tenth of the throughput of a busy load.
+/// The verdict's kinds of harm, drawn wide: long waits for 1% of the time, shorter ones that add up,
+/// or the lost throughput of a busy load.
 fn may_be_harmed(activity: &Activity, lost: Duration, elapsed: Duration) -> bool {
     let (longest, runnable) = (
         activity.waits.max.max(activity.episodes.max),
         activity.cpu + lost,
     );
-    (longest > DEFAULT_BUDGET && lost * 100 >= elapsed)
-        || (longest > DEFAULT_BUDGET / 2 && lost * 20 >= elapsed && lost * 5 >= runnable)
-        || (lost * 10 >= runnable && runnable * 2 >= elapsed)
+    let (of_time, wait_ratio) = (ratio(lost, elapsed), ratio(lost, runnable));
+    let waits_add_up = of_time >= OFTEN_WAITING && wait_ratio >= LOST_IN_SHORT_WAITS;
+    (longest > DEFAULT_BUDGET && of_time >= 0.01)
+        || (longest > DEFAULT_BUDGET / 2 && waits_add_up)
+        || (wait_ratio >= LOST_THROUGHPUT && runnable * 2 >= elapsed)
 }
 
 fn family(description: &Description) -> u64 {

@@ -16,9 +16,9 @@ use pipe_common::bucket::OF_EPISODES;
 use pipe_common::counter::{CgroupIndex, IDLE, INDEX_MASK, Key, SharedCounters, column};
 use pipe_common::event::Wait;
 use pipe_core::model::identity::{CgroupId, text};
-use pipe_core::model::sample::{Activity, LongWait};
+use pipe_core::model::sample::{Activity, LongWait, WaitedFor};
 
-use self::waiting::{Waiting, split};
+use self::waiting::{Held, NOBODY, Place, Waiting, split, sum_pairs};
 use super::events::CgroupEvents;
 use super::slices::Slices;
 use super::wall::Wall;
@@ -29,7 +29,6 @@ const WORST_WAITS: usize = 16;
 /// One cgroup's activity while it is being summed.
 struct PendingActivity {
     activity: Activity,
-    waiting: Option<Box<Waiting>>,
     /// The throttle episodes that came as events, each from its start to its end.
     episodes: Vec<Range<u64>>,
     /// The total of those that did not, because of the rate cap or a full ring buffer.
@@ -37,28 +36,14 @@ struct PendingActivity {
 }
 
 pub struct ActivityBuilder {
-    /// In rising order of cgroup, so `OTHER` is first.
+    /// In rising order, so `OTHER` is first.
+    cgroups: Vec<CgroupId>,
+    /// By index. Several indexes may count for one cgroup.
+    places: Vec<Place>,
+    /// By place.
     pending: Vec<PendingActivity>,
-    places: Places,
+    waiting: Waiting,
     longest_waits: Vec<Wait>,
-}
-
-/// Which cgroup each index counts for, and where that is among the pending. Several indexes may count
-/// for one cgroup.
-struct Places(Vec<(CgroupId, usize)>);
-
-impl Places {
-    const OTHER: (CgroupId, usize) = (CgroupId::OTHER, 0);
-
-    #[inline]
-    fn of(&self, index: CgroupIndex) -> (CgroupId, usize) {
-        self.0.get(index as usize).copied().unwrap_or(Self::OTHER)
-    }
-
-    /// `None` for an idle CPU.
-    fn holder(&self, index: CgroupIndex) -> Option<CgroupId> {
-        (index != IDLE).then(|| self.of(index).0)
-    }
 }
 
 impl ActivityBuilder {
@@ -72,19 +57,20 @@ impl ActivityBuilder {
             .collect();
         cgroups.sort_unstable();
         cgroups.dedup();
-        let mut places = vec![Places::OTHER; indexes.last().map_or(0, |it| it.0 as usize + 1)];
+        let mut places = vec![0; indexes.last().map_or(0, |it| it.0 as usize + 1)];
         for &(index, cgroup) in indexes {
-            places[index as usize] = (cgroup, cgroups.partition_point(|&id| id < cgroup));
+            places[index as usize] = cgroups.partition_point(|&id| id < cgroup) as Place;
         }
-        let open = |cgroup| PendingActivity {
+        let open = |&cgroup| PendingActivity {
             activity: Activity::none(cgroup),
-            waiting: None,
             episodes: Vec::new(),
             unsent_episode_time: 0,
         };
         Self {
-            pending: cgroups.into_iter().map(open).collect(),
-            places: Places(places),
+            pending: cgroups.iter().map(open).collect(),
+            waiting: Waiting::new(cgroups.len()),
+            cgroups,
+            places,
             longest_waits: Vec::new(),
         }
     }
@@ -104,33 +90,45 @@ impl ActivityBuilder {
 
     /// Adds one counter, whose amount is a count or nanoseconds. CPU time goes to `slices`, because
     /// the slice that is still open belongs to the next sample; [`Self::add_cpu`] gets it back.
-    #[inline]
+    #[inline(always)]
     pub fn add_counter(&mut self, key: Key, amount: u64, slices: &mut Slices) {
         let (index, at) = (key.cgroup_index(), key.column());
-        let count = u32::try_from(amount).unwrap_or(u32::MAX);
         let after = |first: u32| (at - first) as usize;
-        let pending = self.pending_of(index);
+        let place = self.place_of(index);
         match at {
             // The column is `HELD_BY` plus the index that had the CPU.
-            column::HELD_BY.. => pending.waiting().blame(at & INDEX_MASK, amount),
+            column::HELD_BY.. => self.waiting.held.push(Held {
+                victim: place,
+                holder: self.holder(at & INDEX_MASK),
+                nanoseconds: amount,
+            }),
             column::WAIT_QUADS.. => {
-                (pending.waiting()).count_quad(after(column::WAIT_QUADS), amount)
-            }
-            column::WAITS..column::EPISODES => pending.waiting().count(after(column::WAITS), count),
-            column::EPISODES..column::CPU_SLICES => {
-                let bucket = OF_EPISODES.start + after(column::EPISODES);
-                pending
-                    .activity
-                    .episodes
-                    .record_kernel_bucket(bucket, count);
+                (self.waiting).count_quad(place, after(column::WAIT_QUADS), amount)
             }
             column::CPU_SLICES..column::WAITED_THROTTLED => {
                 slices.add(index, after(column::CPU_SLICES), amount);
             }
+            _ => self.add_rare_counter(place, at, amount),
+        }
+    }
+
+    /// Kept apart, so that the loop over the common counters stays short.
+    #[inline(never)]
+    fn add_rare_counter(&mut self, place: Place, at: u32, amount: u64) {
+        let count = u32::try_from(amount).unwrap_or(u32::MAX);
+        let pending = &mut self.pending[usize::from(place)];
+        match at {
+            column::WAITS..column::EPISODES => {
+                (self.waiting).count(place, (at - column::WAITS) as usize, count)
+            }
+            column::EPISODES..column::CPU_SLICES => {
+                let bucket = OF_EPISODES.start + (at - column::EPISODES) as usize;
+                (pending.activity.episodes).record_kernel_bucket(bucket, count);
+            }
             column::WAITED_THROTTLED => {
                 pending.activity.waited.throttle += Duration::from_nanos(amount);
             }
-            column::UNSENT_EPISODE_TIME.. => pending.unsent_episode_time += amount,
+            _ => pending.unsent_episode_time += amount,
         }
     }
 
@@ -164,10 +162,10 @@ impl ActivityBuilder {
         &self,
         times: impl Iterator<Item = (CgroupIndex, u64)>,
     ) -> Vec<(CgroupId, Duration)> {
-        let mut sums = vec![0; self.pending.len()];
-        times.for_each(|(index, time)| sums[self.places.of(index).1] += time);
-        (self.pending.iter().zip(sums))
-            .map(|(it, sum)| (it.activity.cgroup, Duration::from_micros(sum / 1000)))
+        let mut sums = vec![0; self.cgroups.len()];
+        times.for_each(|(index, time)| sums[usize::from(self.place_of(index))] += time);
+        (self.cgroups.iter().zip(sums))
+            .map(|(&cgroup, sum)| (cgroup, Duration::from_micros(sum / 1000)))
             .filter(|(_, time)| !time.is_zero())
             .collect()
     }
@@ -190,67 +188,77 @@ impl ActivityBuilder {
     /// A wait as the kernel sent it, with its indexes turned into cgroups.
     pub fn long_wait(&self, wait: &Wait, now: u64) -> LongWait {
         let shares = wait.holders.iter().take(wait.holder_count as usize);
-        let held_by = shares.map(|share| (self.places.holder(share.holder()), share.time()));
-        let waited = split(Duration::from_nanos(wait.throttled), held_by);
+        let victim = self.place_of(wait.cgroup_index);
+        let mut held = Vec::from_iter(shares.map(|share| Held {
+            victim,
+            holder: self.holder(share.holder()),
+            nanoseconds: share.time(),
+        }));
+        sum_pairs(&mut held);
+        let (wakeup, holders) = split(&held, &self.cgroups);
         let name = wait.thread_name.split(|&byte| byte == 0).next();
         LongWait {
-            cgroup: self.places.of(wait.cgroup_index).0,
+            cgroup: self.cgroups[usize::from(victim)],
             thread_id: wait.thread_id,
             thread_name: text(name.unwrap_or_default()),
             cpu: wait.cpu as u16,
             ended_ago: Duration::from_nanos(now.saturating_sub(wait.end)),
             duration: Duration::from_nanos(wait.duration),
-            waited,
+            waited: WaitedFor {
+                throttle: Duration::from_nanos(wait.throttled),
+                wakeup,
+                holders,
+            },
         }
     }
 
     /// The activity of each cgroup that did anything, in a sample of `duration` nanoseconds.
     /// `walls` carries each cgroup's latest episodes to the next sample, whose own may overlap them.
-    pub fn finish(self, walls: &mut HashMap<CgroupId, Wall>, duration: u64) -> Vec<Activity> {
-        walls.retain(|id, _| {
-            self.pending
-                .binary_search_by_key(id, |it| it.activity.cgroup)
-                .is_ok()
-        });
-        let finish = |PendingActivity {
-                          mut activity,
-                          waiting,
-                          episodes,
-                          unsent_episode_time: unsent,
-                      }| {
-            if let Some(waiting) = waiting {
-                let timed = std::mem::replace(&mut activity.waits, waiting.histogram());
+    pub fn finish(mut self, walls: &mut HashMap<CgroupId, Wall>, duration: u64) -> Vec<Activity> {
+        walls.retain(|id, _| self.cgroups.binary_search(id).is_ok());
+        sum_pairs(&mut self.waiting.held);
+        for held in self.waiting.held.chunk_by(|a, b| a.victim == b.victim) {
+            let waited = &mut self.pending[usize::from(held[0].victim)].activity.waited;
+            (waited.wakeup, waited.holders) = split(held, &self.cgroups);
+        }
+        let finish = |(pending, place): (PendingActivity, Place)| {
+            let (mut activity, episodes) = (pending.activity, pending.episodes);
+            if let Some(counted) = self.waiting.take_histogram(place) {
+                let timed = std::mem::replace(&mut activity.waits, counted);
                 activity.waits.merge(&timed);
-                let held_by = waiting.held_by();
-                let held_by = held_by.map(|(holder, time)| (self.places.holder(holder), time));
-                activity.waited = split(activity.waited.throttle, held_by);
             }
-            let sent: u64 = episodes
-                .iter()
-                .map(|episode| episode.end - episode.start)
-                .sum();
+            let sent: u64 = episodes.iter().map(|it| it.end - it.start).sum();
+            let unsent = pending.unsent_episode_time;
             if sent + unsent != 0 {
-                let wall = walls
-                    .entry(activity.cgroup)
-                    .or_default()
-                    .add(&episodes, unsent, duration);
+                let wall = walls.entry(activity.cgroup).or_default();
                 activity.throttled = Duration::from_nanos(sent + unsent);
-                activity.throttled_wall = Duration::from_nanos(wall);
+                activity.throttled_wall =
+                    Duration::from_nanos(wall.add(&episodes, unsent, duration));
             }
             (activity != Activity::none(activity.cgroup)).then_some(activity)
         };
-        self.pending.into_iter().filter_map(finish).collect()
+        self.pending
+            .into_iter()
+            .zip(0..)
+            .filter_map(finish)
+            .collect()
     }
 
     #[inline]
+    fn place_of(&self, index: CgroupIndex) -> Place {
+        self.places.get(index as usize).copied().unwrap_or(0)
+    }
+
+    #[inline]
+    fn holder(&self, index: CgroupIndex) -> Place {
+        match index {
+            IDLE => NOBODY,
+            _ => self.place_of(index),
+        }
+    }
+
     fn pending_of(&mut self, index: CgroupIndex) -> &mut PendingActivity {
-        &mut self.pending[self.places.of(index).1]
-    }
-}
-
-impl PendingActivity {
-    #[inline]
-    fn waiting(&mut self) -> &mut Waiting {
-        self.waiting.get_or_insert_default()
+        let place = self.place_of(index);
+        &mut self.pending[usize::from(place)]
     }
 }

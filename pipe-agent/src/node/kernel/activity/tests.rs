@@ -106,3 +106,14 @@ proptest! {
         prop_assert_eq!(builder.finish(&mut HashMap::new(), 1000), Vec::from_iter(active));
     }
 }
+
+#[test]
+fn a_bucket_is_summed_over_a_thousand_cpus_without_spilling_into_the_next() {
+    let mut builder = ActivityBuilder::new(&[(1, CgroupId(7))]);
+    let (key, one) = quad::one(1, 41);
+    (0..1000).for_each(|_| builder.add_counter(key, one * 127, &mut Slices::default()));
+
+    let mut expected = Activity::none(CgroupId(7));
+    expected.waits.record_kernel_bucket(41, 127_000);
+    assert_eq!(builder.finish(&mut HashMap::new(), 1000), [expected]);
+}

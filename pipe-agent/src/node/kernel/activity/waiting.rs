@@ -1,4 +1,4 @@
-//! One cgroup's counters of waiting, while they are gathered from the CPUs.
+//! The counters of waiting, while they are gathered from the CPUs.
 //!
 //! A large node hands over some hundred thousand of them a second. So each takes one store here,
 //! and they are put in order only once, at the end.
@@ -6,80 +6,78 @@
 use std::time::Duration;
 
 use pipe_common::bucket;
-use pipe_common::counter::CgroupIndex;
 use pipe_core::model::histogram::Histogram;
 use pipe_core::model::identity::CgroupId;
-use pipe_core::model::sample::WaitedFor;
 
-pub struct Waiting {
-    counts: [u32; bucket::COUNT],
-    /// Nanoseconds. A holder comes once for each CPU that it held.
-    held_by: Vec<(CgroupIndex, u64)>,
+/// A cgroup's position among those of a sample, which are in rising order of id.
+pub type Place = u16;
+
+/// Stands for the holder of an idle CPU.
+pub const NOBODY: Place = Place::MAX;
+
+/// One cgroup waited while another held the CPU.
+#[derive(Clone, Copy)]
+pub struct Held {
+    pub victim: Place,
+    pub holder: Place,
+    pub nanoseconds: u64,
 }
 
-impl Default for Waiting {
-    fn default() -> Self {
-        /// Saves growing in small steps.
-        const USUAL_HOLDERS: usize = 16;
-        Self {
-            counts: [0; bucket::COUNT],
-            held_by: Vec::with_capacity(USUAL_HOLDERS),
-        }
-    }
+pub struct Waiting {
+    /// By place.
+    counts: Vec<Option<Box<[u32; bucket::COUNT]>>>,
+    /// A pair of cgroups comes once for each CPU on which they met.
+    pub held: Vec<Held>,
 }
 
 impl Waiting {
-    #[inline]
-    pub fn count(&mut self, bucket: usize, count: u32) {
-        self.counts[bucket] = self.counts[bucket].saturating_add(count);
+    pub fn new(places: usize) -> Self {
+        Self {
+            counts: vec![None; places],
+            held: Vec::new(),
+        }
+    }
+
+    pub fn count(&mut self, place: Place, bucket: usize, count: u32) {
+        let sum = &mut self.counts_of(place)[bucket];
+        *sum = sum.saturating_add(count);
     }
 
     /// `amount` is that of a [quad](pipe_common::counter::quad).
     #[inline]
-    pub fn count_quad(&mut self, quad: usize, amount: u64) {
-        let sums = &mut self.counts.as_chunks_mut::<4>().0[quad];
+    pub fn count_quad(&mut self, place: Place, quad: usize, amount: u64) {
+        let sums = &mut self.counts_of(place).as_chunks_mut::<4>().0[quad];
         let counts = (amount as u32).to_le_bytes();
         *sums = std::array::from_fn(|at| sums[at].wrapping_add(counts[at].into()));
     }
 
+    pub fn take_histogram(&mut self, place: Place) -> Option<Histogram> {
+        let counts = self.counts[usize::from(place)].take()?;
+        Some(Histogram::of_kernel_counts(&counts))
+    }
+
     #[inline]
-    pub fn blame(&mut self, holder: CgroupIndex, nanoseconds: u64) {
-        self.held_by.push((holder, nanoseconds));
-    }
-
-    pub fn histogram(&self) -> Histogram {
-        Histogram::of_kernel_counts(&self.counts)
-    }
-
-    pub fn held_by(&self) -> impl ExactSizeIterator<Item = (CgroupIndex, u64)> {
-        self.held_by.iter().copied()
+    fn counts_of(&mut self, place: Place) -> &mut [u32; bucket::COUNT] {
+        self.counts[usize::from(place)].get_or_insert_with(|| Box::new([0; bucket::COUNT]))
     }
 }
 
-/// Splits waiting by who held the CPU, which is `None` while it was idle. Times are in nanoseconds.
-pub fn split(
-    throttle: Duration,
-    held_by: impl ExactSizeIterator<Item = (Option<CgroupId>, u64)>,
-) -> WaitedFor {
-    let (mut wakeup, mut holders) = (0, Vec::with_capacity(held_by.len()));
-    for (holder, time) in held_by.filter(|&(_, time)| time != 0) {
-        match holder {
-            Some(holder) => holders.push((holder, time)),
-            None => wakeup += time,
-        }
-    }
-    holders.sort_unstable_by_key(|&(holder, _)| holder);
-    holders.dedup_by(|next, kept| {
-        let is_same = next.0 == kept.0;
-        kept.1 += if is_same { next.1 } else { 0 };
+/// Leaves one entry for each pair that has any time, by victim and then by holder.
+pub fn sum_pairs(held: &mut Vec<Held>) {
+    let pair = |it: &Held| u32::from(it.victim) << Place::BITS | u32::from(it.holder);
+    held.retain(|it| it.nanoseconds != 0);
+    radsort::sort_by_key(held, pair);
+    held.dedup_by(|next, kept| {
+        let is_same = pair(next) == pair(kept);
+        kept.nanoseconds += if is_same { next.nanoseconds } else { 0 };
         is_same
     });
-    let holders = holders.iter();
-    WaitedFor {
-        throttle,
-        wakeup: Duration::from_nanos(wakeup),
-        holders: Vec::from_iter(
-            holders.map(|&(holder, time)| (holder, Duration::from_nanos(time))),
-        ),
-    }
+}
+
+/// Splits one victim's summed pairs into the time on an idle CPU and that of each holder.
+pub fn split(held: &[Held], cgroups: &[CgroupId]) -> (Duration, Vec<(CgroupId, Duration)>) {
+    let time = |it: &Held| Duration::from_nanos(it.nanoseconds);
+    let (holders, idle) = held.split_at(held.partition_point(|it| it.holder != NOBODY));
+    let holders = (holders.iter()).map(|it| (cgroups[usize::from(it.holder)], time(it)));
+    (idle.iter().map(time).sum(), holders.collect())
 }
