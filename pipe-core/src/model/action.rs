@@ -19,7 +19,7 @@ pub struct Action {
     pub worst_wait_ratio: Option<f64>,
     /// The limit hid the demand, so `expected` rests on a guess at it.
     pub is_guess: bool,
-    /// The lowest and the highest wait ratio that other guesses give, where they are far apart.
+    /// The lowest and the highest wait ratio that other guesses or other luck give, where they are far apart.
     pub wait_ratio_range: Option<(f64, f64)>,
     /// The other rows whose wait ratio it changes, worst hit first.
     pub costs: Vec<Cost>,

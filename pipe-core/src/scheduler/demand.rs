@@ -104,8 +104,8 @@ fn paced(observed: &Observed, in_step: bool) -> Option<Demand> {
     })
 }
 
-/// Whether each second's CPU time is its sleeps times one amount. Where work arrives at random, the
-/// amount between two sleeps varies by at least its own size. `None` for too few seconds.
+/// Whether each second's CPU time is its sleeps times one amount, more likely than the varying
+/// amounts of work that arrives at random. `None` for too few seconds.
 fn works_in_equal_rounds(observed: &Observed) -> Option<bool> {
     let rounds = observed
         .seconds
@@ -118,8 +118,13 @@ fn works_in_equal_rounds(observed: &Observed) -> Option<bool> {
     let misses = seconds.iter().map(|it| (it.0 / round - it.1).powi(2));
     let variance = misses.sum::<f64>() / (count - 1.0);
     // In rounds. Each thread may be anywhere in its round when a second ends.
-    let of_a_loop = 0.4 * f64::from(observed.threads) + (0.015 * sleeps / count).powi(2);
-    (count >= 3.0).then_some(variance <= of_a_loop.max(0.1 * sleeps / count))
+    let (threads, each_second) = (f64::from(observed.threads), sleeps / count);
+    let of_a_loop = threads * threads / 6.0 + (0.015 * each_second).powi(2);
+    // The busier a queue, the more the stretches vary for which it has work.
+    let busy = (observed.runnable_threads() / threads).min(0.95);
+    let of_a_queue = of_a_loop + each_second * (busy + 0.08) / (1.0 - busy);
+    let misfit = |expected: f64| variance / expected + expected.ln();
+    (count >= 3.0).then_some(misfit(of_a_loop) <= misfit(of_a_queue))
 }
 
 /// Work that arrives at random varies from one half second to the next by about the size of a

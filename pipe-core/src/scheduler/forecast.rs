@@ -25,13 +25,13 @@ const MOST_BY_WEIGHT: f64 = 2.5;
 impl Model<'_> {
     /// For each of [`Self::rows`].
     pub fn forecast(&self, changed: &Scene) -> Prospect {
+        let is_kept = |&at: &LoadIndex| changed.loads[at].demand == self.scene.loads[at].demand;
+        let kept_demands: Vec<_> = (0..changed.loads.len()).filter(is_kept).collect();
         let by_version = |version: &Version| {
             let mut scene = changed.clone();
-            scene.length = version.scene.length;
-            for (at, load) in scene.loads.iter_mut().enumerate() {
-                if load.demand == self.scene.loads[at].demand {
-                    load.demand = version.scene.loads[at].demand.clone();
-                }
+            (scene.length, scene.luck) = (version.scene.length, version.scene.luck);
+            for &at in &kept_demands {
+                scene.loads[at].demand = version.scene.loads[at].demand.clone();
             }
             self.of_rows(&scene, [&version.baseline, &simulate(&scene)])
         };

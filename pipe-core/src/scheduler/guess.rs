@@ -8,7 +8,7 @@ use super::observed::Observed;
 use super::scene::Demand;
 
 struct Guess {
-    /// The cores that each thread lacked.
+    /// What each thread lacked, as a multiple of [`likely_lack`].
     lacked: f64,
     /// The CPU time that a thread gives to one request.
     work: f64,
@@ -16,25 +16,40 @@ struct Guess {
     width: u32,
 }
 
-/// The likeliest first, and then in turns a modest and a greedy one. They span the demands of
-/// scenes in which those were known.
+/// The likeliest first, and then in turns a modest and a greedy one.
 #[rustfmt::skip]
 const GUESSES: [Guess; 7] = [
-    Guess { lacked: 0.12, work: 0.008, width: 4 },
-    Guess { lacked: 0.03, work: 0.005, width: 1 },
-    Guess { lacked: 0.21, work: 0.030, width: 4 },
-    Guess { lacked: 0.09, work: 0.002, width: 1 },
-    Guess { lacked: 0.29, work: 0.005, width: 1 },
-    Guess { lacked: 0.06, work: 0.020, width: 4 },
-    Guess { lacked: 0.16, work: 0.003, width: 1 },
+    Guess { lacked: 1.00, work: 0.008, width: 4 },
+    Guess { lacked: 0.33, work: 0.005, width: 1 },
+    Guess { lacked: 1.45, work: 0.030, width: 4 },
+    Guess { lacked: 0.76, work: 0.002, width: 1 },
+    Guess { lacked: 1.95, work: 0.005, width: 1 },
+    Guess { lacked: 0.53, work: 0.020, width: 4 },
+    Guess { lacked: 1.25, work: 0.003, width: 1 },
 ];
 
 /// Bounds the time that a play takes.
 const MAX_REQUESTS_PER_SECOND: f64 = 200.0;
 
 pub fn is_needed(observed: &Observed) -> bool {
-    let takes_requests = observed.has_slept_before || observed.has_been_idle;
-    never_caught_up(observed) && takes_requests && observed.usage.wait_ratio() > 0.1
+    never_caught_up(observed) && observed.takes_requests && observed.usage.wait_ratio() > 0.1
+}
+
+/// In cores for each thread. The figures were fitted to scenes in which the demand was known.
+fn likely_lack(observed: &Observed) -> f64 {
+    let threads = f64::from(observed.threads);
+    let got = observed.cpu() / observed.elapsed() / threads;
+    // A limit is chosen with the demand in mind. What neighbors leave has nothing to do with it.
+    let (under_limit, beside_neighbors) = (0.12, (0.35 - got / 2.0).max(0.04));
+    let throttled = observed.throttled() / (observed.throttled() + observed.queued());
+    let lack = throttled * under_limit + (1.0 - throttled) * beside_neighbors;
+    // The more often it got to the end of its queue, the less it was short of.
+    let rounds = observed
+        .seconds
+        .iter()
+        .filter_map(|(_, own)| (*own)?.rounds);
+    let sleeps = rounds.map(|(_, sleeps)| f64::from(sleeps)).sum::<f64>() / threads;
+    lack / (0.8 + sleeps / 5.0).clamp(1.0, 4.0)
 }
 
 /// How many guesses to try where there is time for about `plays`. It is a prime, so that steps of
@@ -46,7 +61,8 @@ pub fn count_within(plays: f64) -> usize {
 
 pub fn numbered(number: usize, observed: &Observed, repeats: u32) -> Demand {
     let guess = &GUESSES[number];
-    let wanted = observed.cpu() / observed.elapsed() + guess.lacked * f64::from(observed.threads);
+    let lacked = guess.lacked * likely_lack(observed) * f64::from(observed.threads);
+    let wanted = observed.cpu() / observed.elapsed() + lacked;
     let width = observed.threads.min(guess.width);
     let size = guess.work.max(wanted / MAX_REQUESTS_PER_SECOND) * f64::from(width);
     let (bursts, length) = (Bursts { size, width }, observed.length());

@@ -24,6 +24,8 @@ const PLAYED_JOBS: f64 = 6000.0;
 const PLAYED_SECONDS_BY_TURNS: f64 = 18.0;
 /// Of a long run, fewer guesses at a hidden demand are played.
 const PLAYED_SECONDS_OF_GUESSES: f64 = 75.0;
+/// A play by turns is made with up to so many lucks, to see how much depends on that.
+const MOST_LUCKS: u32 = 5;
 /// On this many CPUs, one neighbor's bursts are lost among the others', and its average is enough.
 const MANY_CPUS: usize = 8;
 
@@ -50,7 +52,7 @@ pub struct Model<'a> {
     pub scene: Scene,
     /// One for each of the first loads. The loads after those stand for the rest of the node.
     pub rows: Vec<Observed<'a>>,
-    /// The run as it may have been, the likeliest first. There is one unless a demand is a guess.
+    /// The run as it may have been, the likeliest first. They differ in luck, and in guessed demands.
     pub(super) versions: Vec<Version>,
 }
 
@@ -128,7 +130,7 @@ impl<'a> Model<'a> {
         let observed = &self.rows[load];
         // A busy service sleeps after every request, unless it is behind with them.
         let runs_for_long = observed.sleeps.is_none() || observed.work_per_wake_up() >= 0.002;
-        let is_behind = observed.has_slept_before && never_caught_up(observed);
+        let is_behind = observed.takes_requests && never_caught_up(observed);
         let is_busy = observed.runnable_threads() >= 0.8 * f64::from(observed.threads);
         is_busy && runs_for_long && !is_behind && observed.row.container.is_one_load()
     }
@@ -147,19 +149,23 @@ fn versions(scene: &Scene, rows: &[Observed], purpose: Purpose, repeats: u32) ->
     };
     let guessed: Vec<_> = (0..rows.len()).filter(is_guessed).collect();
     let once = rows[TARGET].length();
-    let count = match purpose {
-        Purpose::Remedy if !guessed.is_empty() => {
+    let count = match (purpose, scene.sharing) {
+        (Purpose::Remedy, _) if !guessed.is_empty() => {
             guess::count_within(PLAYED_SECONDS_OF_GUESSES / once)
         }
+        (Purpose::Remedy, Sharing::ByTurns) => repeats.min(MOST_LUCKS) as usize,
         _ => 1,
     };
-    let repeats = repeats.div_ceil(count as u32);
+    // The versions share the repeats out among them, so together they take no longer to play.
+    let each = repeats.div_ceil(count as u32);
     let version = |number: usize| {
         let mut scene = scene.clone();
-        scene.length = once * f64::from(repeats);
+        (scene.length, scene.luck) = (once * f64::from(each), number as u64);
+        let start = once * f64::from(number as u32 * each % (repeats - each + 1));
+        (scene.loads.iter_mut()).for_each(|load| load.demand.skip(start));
         // Each load goes through the guesses in another order.
         for (&load, step) in guessed.iter().zip((1..count).cycle()) {
-            scene.loads[load].demand = guess::numbered(number * step % count, &rows[load], repeats);
+            scene.loads[load].demand = guess::numbered(number * step % count, &rows[load], each);
         }
         let baseline = simulate(&scene);
         Version { scene, baseline }

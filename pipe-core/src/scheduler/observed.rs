@@ -56,10 +56,9 @@ pub struct Observed<'a> {
     pub threads: u32,
     /// How often they went to sleep, where that is known.
     pub sleeps: Option<f64>,
-    /// Whether its threads have slept more often in their lives than a program does to start.
-    pub has_slept_before: bool,
-    /// Whether its busiest threads ran out of work at some time in the run.
-    pub has_been_idle: bool,
+    /// Whether its busiest threads ran out of work at some time in the run, or have slept more often
+    /// in their lives than a program does to start. A computation does neither.
+    pub takes_requests: bool,
 }
 
 impl<'a> Observed<'a> {
@@ -101,9 +100,9 @@ impl<'a> Observed<'a> {
             seconds,
             ends,
             usage,
-            has_slept_before: threads
-                .is_some_and(|it| it.sleeps_ever > SLEEPS_TO_START * u64::from(it.active)),
-            has_been_idle: row.threads.first().is_some_and(|it| it.have_all_slept),
+            takes_requests: row.threads.first().is_some_and(|it| it.have_all_slept)
+                || threads
+                    .is_some_and(|it| it.sleeps_ever > SLEEPS_TO_START * u64::from(it.active)),
             frozen: frozen.as_secs_f64(),
             threads: counted.unwrap_or(0).max(inferred as u32).clamp(1, 4096),
             sleeps: (!cpu_counted.is_zero())

@@ -1,4 +1,4 @@
-//! One forecast out of those that different guesses at a hidden demand give.
+//! One forecast out of those that the versions of a run give, which differ in luck and in guesses.
 
 use super::scene::LoadIndex;
 use crate::model::action::Forecast;
@@ -9,12 +9,12 @@ const WRONG: f64 = 0.12;
 pub struct Prospect {
     /// For each row.
     pub expected: Vec<Forecast>,
-    /// The same by each guess.
+    /// The same in each version.
     possible: Vec<Vec<Forecast>>,
 }
 
 impl Prospect {
-    /// There must be at least one guess.
+    /// There must be at least one version.
     pub(super) fn new(possible: Vec<Vec<Forecast>>) -> Self {
         let of_load = |load| likeliest(possible.iter().map(|it| it[load]).collect());
         Self {
@@ -30,10 +30,10 @@ impl Prospect {
         is_wide.then(|| (ratios().fold(1.0, f64::min), ratios().fold(0.0, f64::max)))
     }
 
-    /// About the share of the guesses by which the forecast for any of these loads is wrong.
+    /// About the share of the versions in which the forecast for any of these loads is wrong.
     pub fn doubt(&self, loads: &[LoadIndex]) -> f64 {
-        let worst = |guess: &Vec<Forecast>| {
-            let of_load = |&it: &usize| miss(guess[it].wait_ratio, self.expected[it].wait_ratio);
+        let worst = |version: &Vec<Forecast>| {
+            let of_load = |&it: &usize| miss(version[it].wait_ratio, self.expected[it].wait_ratio);
             loads.iter().map(of_load).fold(0.0, f64::max)
         };
         self.possible.iter().map(worst).sum::<f64>() / self.possible.len() as f64

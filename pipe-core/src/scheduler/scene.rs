@@ -26,6 +26,8 @@ pub struct Scene {
     /// Whether a timer ends each turn, as from Linux 7.1. Otherwise the turn of a thread that only
     /// computes lasts until the next tick.
     pub times_turns: bool,
+    /// Decides where threads start, and all else that is left to chance in a play by turns.
+    pub luck: u64,
 }
 
 /// How a play shares the CPUs among threads.
@@ -102,6 +104,18 @@ impl Demand {
         }
     }
 
+    /// Makes it begin so much later in its jobs.
+    pub fn skip(&mut self, seconds: f64) {
+        if let Self::Jobs { jobs, .. } = self {
+            let later = jobs.iter().filter(|job| job.arrives >= seconds);
+            *jobs = (later.map(|&Job { arrives, work }| Job {
+                arrives: arrives - seconds,
+                work,
+            }))
+            .collect();
+        }
+    }
+
     pub fn set_threads(&mut self, count: u32) {
         match self {
             Self::Constant { threads } => *threads = count.into(),
@@ -121,6 +135,7 @@ impl Scene {
             length,
             sharing: Sharing::Evenly,
             times_turns: false,
+            luck: 0,
         };
         scene.add_group("/", None, scene.default_settings());
         scene

@@ -14,6 +14,12 @@ const WORSE: f64 = 0.05;
 /// No action takes another row's wait ratio past this.
 const STARVED: f64 = 0.92;
 
+/// Unless a forecast has less [doubt](Prospect::doubt) than this, so many larger sizes are tried too.
+const FIRM: f64 = 0.2;
+const FURTHER_SIZES: usize = 2;
+/// How much doubt each step away from the smallest size must save.
+const DOUBT_PER_SIZE: f64 = 0.1;
+
 /// The wait ratio falls to a `share` of itself or by so many `points`, and the stall to its budget
 /// or to the share `stall` of itself.
 #[derive(Clone, Copy)]
@@ -63,27 +69,49 @@ impl<'a> Judge<'a> {
     }
 
     /// `drafts` are one change in rising sizes. Offers the first that does the job or, if none
-    /// does, the first that does nearly as well as any.
-    pub fn offer<'d>(&mut self, kind: Kind, drafts: impl IntoIterator<Item = Draft<'d>>) {
-        let mut allowed = Vec::new();
+    /// does, the first that does nearly as well as any. Where the forecast for that one is in doubt,
+    /// a size near it may take its place. Says whether it offered one.
+    pub fn offer<'d>(&mut self, kind: Kind, drafts: impl IntoIterator<Item = Draft<'d>>) -> bool {
+        let (mut allowed, mut smallest) = (Vec::new(), None);
         for tried in drafts.into_iter().map(forecast) {
             let puts_batch_first =
                 !self.services_harmed_by(&tried).is_empty() && kind != Kind::Cpus;
-            if self.is_allowed(&tried) && !puts_batch_first {
-                let is_enough = self.reaches(THE_JOB, tried.after.expected[TARGET]);
-                allowed.push(tried);
-                if is_enough {
-                    allowed.drain(..allowed.len() - 1);
-                    break;
-                }
+            if !self.is_allowed(&tried) || puts_batch_first {
+                continue;
+            }
+            if self.reaches(THE_JOB, tried.after.expected[TARGET]) {
+                smallest.get_or_insert(allowed.len());
+            }
+            let is_firm = self.doubt(&tried) < FIRM;
+            allowed.push(tried);
+            if smallest.is_some_and(|at| is_firm || allowed.len() > at + FURTHER_SIZES) {
+                break;
             }
         }
         let gain = |tried: &Tried| self.gain(tried.after.expected[TARGET]);
         let most = allowed.iter().map(gain).fold(0.0, f64::max);
-        if let Some(tried) = allowed.into_iter().find(|tried| gain(tried) >= 0.85 * most) {
-            let tried = self.pruned(tried);
-            self.keep(kind, &tried);
-        }
+        let nearly_best = || allowed.iter().position(|it| gain(it) >= 0.85 * most);
+        let Some(fitting) = smallest.or_else(nearly_best) else {
+            return false;
+        };
+        let tried = self.pruned(self.firmest_near(fitting, allowed));
+        self.keep(kind, &tried)
+    }
+
+    fn firmest_near<'d>(&self, fitting: usize, mut sizes: Vec<Tried<'d>>) -> Tried<'d> {
+        let will_do = |&at: &usize| self.reaches(MOST_OF_THE_JOB, sizes[at].after.expected[TARGET]);
+        let risk =
+            |at: usize| self.doubt(&sizes[at]) + DOUBT_PER_SIZE * at.abs_diff(fitting) as f64;
+        let others = (0..sizes.len()).filter(will_do);
+        let firmest = others.fold(
+            fitting,
+            |best, at| if risk(at) < risk(best) { at } else { best },
+        );
+        sizes.swap_remove(firmest)
+    }
+
+    fn doubt(&self, Tried { draft, after }: &Tried) -> f64 {
+        after.doubt(&Vec::from_iter(self.others(draft).chain([TARGET])))
     }
 
     /// Without the changes of priority that make next to no difference.
@@ -139,7 +167,7 @@ impl<'a> Judge<'a> {
                 .map(|it| (it.expected_wait_ratio - it.wait_ratio).max(0.0))
                 .sum();
             let is_enough = self.reaches(MOST_OF_THE_JOB, after);
-            let score = self.gain(after) / 4.0 - cost / 4.0 - intrusion(action) - doubt / 2.0;
+            let score = self.gain(after) / 4.0 - cost / 4.0 - intrusion(action) - doubt * 1.5;
             let is_ready = action.has_writes() && self.helps(after);
             (
                 !is_ready,
@@ -185,8 +213,7 @@ impl<'a> Judge<'a> {
             wait_ratio_range: after.range(TARGET),
             costs,
         };
-        let rows: Vec<_> = self.others(draft).chain([TARGET]).collect();
-        self.offers.push((action, after.doubt(&rows)));
+        self.offers.push((action, self.doubt(tried)));
         true
     }
 
@@ -203,6 +230,9 @@ impl<'a> Judge<'a> {
     }
 
     fn services_harmed_by(&self, Tried { draft, after }: &Tried) -> Vec<LoadIndex> {
+        if !self.model.is_batch(TARGET) {
+            return Vec::new();
+        }
         let is_harmed = |&load: &LoadIndex| {
             let stall = self.before[load].stall_p99.mul_f64(1.5).max(self.budget);
             self.rise(after, load) > 2.0 * WORSE || after.expected[load].stall_p99 > stall
@@ -216,8 +246,9 @@ impl<'a> Judge<'a> {
                 < self.before[it].throttled_period_ratio / 2.0;
             is_freed && !self.model.is_batch(it) && self.rise(after, it) < -2.0 * WORSE
         });
-        let is_at_fault = self.model.is_batch(TARGET) && !frees_a_service;
-        services.filter(is_harmed).filter(|_| is_at_fault).collect()
+        services
+            .filter(|it| !frees_a_service && is_harmed(it))
+            .collect()
     }
 
     /// The other rows that stay, and that are one program with more than a trace of work.

@@ -56,10 +56,11 @@ pub fn actions(row: &Row, advice: &Advice, node: &Snapshot, budget: Duration) ->
     judge.offer_as_standard(Kind::Limit, limits::raised(run.clone()));
 
     // With more of the CPU, it may run into a quota, and then only both changes together help.
-    let mut offer = |kind, drafts: Vec<Draft<'_>>| {
-        judge.offer(kind, drafts.into_iter().map(limits::raised));
-    };
-    offer(Kind::Weight, priority::heavier(&run));
+    let mut offer =
+        |kind, drafts: Vec<Draft<'_>>| judge.offer(kind, drafts.into_iter().map(limits::raised));
+    if !offer(Kind::Weight, priority::heavier(&run)) {
+        offer(Kind::Weight, priority::heavier_than_one(&run));
+    }
     offer(Kind::Idle, priority::idle_rivals(&run));
     offer(Kind::Policy, priority::normal_policy(&run));
     offer(Kind::Limit, priority::cap_rivals(&run));

@@ -48,7 +48,19 @@ pub fn rank(model: &Model, load: LoadIndex, budget: Duration) -> f64 {
 
 /// More weight, at the level where the target's path parts from each rival's.
 pub fn heavier<'a>(run: &Draft<'a>) -> Vec<Draft<'a>> {
-    let rivals = rivals(run).into_iter();
+    heavier_than(run, rivals(run))
+}
+
+/// The same against the main rival alone, where there are others, which this spares.
+pub fn heavier_than_one<'a>(run: &Draft<'a>) -> Vec<Draft<'a>> {
+    match rivals(run)[..] {
+        [main, _, ..] => heavier_than(run, vec![main]),
+        _ => Vec::new(),
+    }
+}
+
+fn heavier_than<'a>(run: &Draft<'a>, rivals: Vec<LoadIndex>) -> Vec<Draft<'a>> {
+    let rivals = rivals.into_iter();
     let rivals: Vec<_> = rivals
         .filter(|&it| !run.scene.loads[it].is_real_time)
         .collect();

@@ -12,7 +12,7 @@ use self::shares::Shares;
 use self::thread::{State, Thread};
 use super::scene::{INSTANT, LoadIndex, Scene};
 use super::threads::Threads;
-use crate::model::stall::Delays;
+use crate::model::stall::{Delays, Length};
 
 /// The scheduler's tick at 250 Hz. Kernels that tick faster have longer slices, and like turns.
 const TICK: f64 = 0.004;
@@ -42,7 +42,7 @@ struct LoadState {
 
 impl<'a> Turns<'a> {
     pub fn new(scene: &'a Scene) -> Self {
-        let (cpus, mut random) = (scene.cpus(), fastrand::Rng::with_seed(0));
+        let (cpus, mut random) = (scene.cpus(), fastrand::Rng::with_seed(scene.luck));
         let (mut loads, mut threads) = (Vec::new(), Vec::new());
         for (at, load) in scene.loads.iter().enumerate() {
             let allowed = cpus
@@ -59,7 +59,7 @@ impl<'a> Turns<'a> {
                 let mut thread = Thread {
                     load: at,
                     number,
-                    cpu: state.cpus[threads.len() % state.cpus.len()],
+                    cpu: state.cpus[(threads.len() + scene.luck as usize) % state.cpus.len()],
                     ..Thread::default()
                 };
                 thread.take_job(&load.demand, 0.0, &mut state.jobs_taken, &mut random);
@@ -194,8 +194,11 @@ impl<'a> Turns<'a> {
         let thread = &mut self.threads[next];
         (queue.was_idle, queue.protected_for) = (false, thread.slice_left);
         let (waits, waited) = (&mut self.loads[thread.load].waits, now - thread.since);
-        waits.meet_rest(waited, waited);
-        waits.meet_whole(waited, std::mem::take(&mut thread.slept));
+        waits.meet(
+            Length::of(waited),
+            std::mem::take(&mut thread.slept),
+            waited,
+        );
     }
 
     fn weigh(&mut self, cpu: usize) {
