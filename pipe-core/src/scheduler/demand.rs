@@ -4,11 +4,6 @@ use super::guess;
 use super::observed::Observed;
 use super::scene::{Demand, Job};
 
-/// Bounds the time that a play takes. Smaller jobs are merged, which leaves their sum the same.
-const MAX_JOBS_PER_SLICE: f64 = 8.0;
-const MAX_JOBS_PER_THROTTLED_SLICE: f64 = 30.0;
-const MAX_CYCLES_PER_SECOND: f64 = 200.0;
-
 /// The shape of the work that arrived in the seconds in which a quota flattened it.
 #[derive(Clone, Copy, Debug)]
 pub struct Bursts {
@@ -27,8 +22,7 @@ impl Bursts {
     }
 
     pub fn smallest(observed: &Observed) -> f64 {
-        let per_slice = observed.cpu() / observed.elapsed() * Observed::SLICE;
-        (per_slice / MAX_JOBS_PER_THROTTLED_SLICE).clamp(1e-4, 0.2)
+        (observed.cpu() / observed.elapsed() / observed.most_jobs_per_second).clamp(1e-4, 0.2)
     }
 }
 
@@ -94,7 +88,7 @@ fn paced(observed: &Observed, in_step: bool) -> Option<Demand> {
     if sleeps < 1.5 * thread_time || asleep < 0.02 * thread_time || !is_loop {
         return None;
     }
-    let merged = (sleeps / observed.elapsed() / MAX_CYCLES_PER_SECOND).max(1.0);
+    let merged = (sleeps / observed.elapsed() / observed.most_jobs_per_second).max(1.0);
     let (work, sleep) = (observed.cpu() / sleeps * merged, asleep / sleeps * merged);
     (merged == 1.0 || work + sleep < Observed::SLICE / 2.0).then_some(Demand::Paced {
         threads: observed.threads,
@@ -112,16 +106,25 @@ fn works_in_equal_rounds(observed: &Observed) -> Option<bool> {
         .iter()
         .filter_map(|(_, own)| (*own)?.rounds);
     let seconds = rounds.map(|(cpu, sleeps)| (cpu.as_secs_f64(), f64::from(sleeps)));
-    let seconds: Vec<_> = seconds.collect();
+    let threads = f64::from(observed.threads);
+    are_of_a_loop(
+        &Vec::from_iter(seconds),
+        threads,
+        observed.runnable_threads() / threads,
+    )
+}
+
+/// Each second has its CPU time and its sleeps. The threads were runnable for the share `busy`.
+fn are_of_a_loop(seconds: &[(f64, f64)], threads: f64, busy: f64) -> Option<bool> {
     let (cpu, sleeps) = (seconds.iter()).fold((0.0, 0.0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
     let (count, round) = (seconds.len() as f64, cpu / sleeps);
     let misses = seconds.iter().map(|it| (it.0 / round - it.1).powi(2));
     let variance = misses.sum::<f64>() / (count - 1.0);
     // In rounds. Each thread may be anywhere in its round when a second ends.
-    let (threads, each_second) = (f64::from(observed.threads), sleeps / count);
+    let each_second = sleeps / count;
     let of_a_loop = threads * threads / 6.0 + (0.015 * each_second).powi(2);
     // The busier a queue, the more the stretches vary for which it has work.
-    let busy = (observed.runnable_threads() / threads).min(0.95);
+    let busy = busy.min(0.95);
     let of_a_queue = of_a_loop + each_second * (busy + 0.08) / (1.0 - busy);
     let misfit = |expected: f64| variance / expected + expected.ln();
     (count >= 3.0).then_some(misfit(of_a_loop) <= misfit(of_a_queue))
@@ -193,7 +196,8 @@ fn fill_slice(
     if work <= 0.0 {
         return;
     }
-    let size = observed.work_per_job().max(work / MAX_JOBS_PER_SLICE);
+    let smallest = work / Observed::SLICE / observed.most_jobs_per_second;
+    let size = observed.work_per_job().max(smallest);
     let needed = (work / Observed::SLICE - 0.05).ceil();
     let threads = match width {
         1 => (work / size).round().min(observed.threads.into()),
@@ -215,5 +219,32 @@ fn fill_slice(
             arrives: start + idle + at as f64 * each / count,
             work: each / count,
         }));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Both are of two threads, as they were recorded.
+    #[test]
+    fn a_loop_of_few_long_rounds_is_told_from_bursts_at_random() {
+        let of_loop = [
+            (0.44, 14.0),
+            (0.456, 14.0),
+            (0.439, 16.0),
+            (0.457, 14.0),
+            (0.25, 10.0),
+        ];
+        let of_bursts = [
+            (0.966, 19.0),
+            (1.256, 11.0),
+            (1.186, 23.0),
+            (0.943, 19.0),
+            (0.565, 13.0),
+        ];
+        assert_eq!(are_of_a_loop(&of_loop, 2.0, 0.57), Some(true));
+        assert_eq!(are_of_a_loop(&of_bursts, 2.0, 0.66), Some(false));
+        assert_eq!(are_of_a_loop(&of_loop[..2], 2.0, 0.57), None);
     }
 }

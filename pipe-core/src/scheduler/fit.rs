@@ -12,7 +12,7 @@ pub fn fit_bursts(scene: &mut Scene, load: LoadIndex, observed: &Observed, repea
     let frozen = observed.frozen / observed.elapsed();
     let is_frozen = frozen > if load == TARGET { 0.0 } else { 0.05 };
     let has_sizes = is_frozen && matches!(scene.loads[load].demand, Demand::Jobs { .. });
-    let is_crowded = observed.usage.waited[Cause::Own] > observed.usage.runnable() / 30;
+    let is_crowded = observed.usage.waited[Cause::Own] > observed.usage.cpu / 20;
     let is_constant = matches!(scene.loads[load].demand, Demand::Constant { .. });
     if is_constant
         || never_caught_up(observed)
@@ -30,6 +30,7 @@ pub fn fit_bursts(scene: &mut Scene, load: LoadIndex, observed: &Observed, repea
         // Where the size makes no difference, as when a sibling spends the quota, keep the guess.
         off(played.frozen, frozen).abs()
             + 0.5 * off(played.throttled + played.queued, waited).abs()
+            + 0.5 * off(played.queued, observed.queued() / observed.elapsed()).abs()
             + 0.04
                 * (bursts.size / f64::from(bursts.width) / seen.size)
                     .ln()

@@ -28,9 +28,6 @@ const GUESSES: [Guess; 7] = [
     Guess { lacked: 1.25, work: 0.003, width: 1 },
 ];
 
-/// Bounds the time that a play takes.
-const MAX_REQUESTS_PER_SECOND: f64 = 200.0;
-
 pub fn is_needed(observed: &Observed) -> bool {
     never_caught_up(observed) && observed.takes_requests && observed.usage.wait_ratio() > 0.1
 }
@@ -64,7 +61,7 @@ pub fn numbered(number: usize, observed: &Observed, repeats: u32) -> Demand {
     let lacked = guess.lacked * likely_lack(observed) * f64::from(observed.threads);
     let wanted = observed.cpu() / observed.elapsed() + lacked;
     let width = observed.threads.min(guess.width);
-    let size = guess.work.max(wanted / MAX_REQUESTS_PER_SECOND) * f64::from(width);
+    let size = guess.work.max(wanted / observed.most_jobs_per_second) * f64::from(width);
     let (bursts, length) = (Bursts { size, width }, observed.length());
     jobs(observed, repeats, |now, random, jobs| {
         scatter(wanted * length, bursts, *now, length, random, jobs);

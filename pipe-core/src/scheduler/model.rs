@@ -16,10 +16,17 @@ use crate::model::weight::Weights;
 
 /// So many other rows get a load of their own. The rest are summed into steady ones.
 const MAX_NEIGHBORS: usize = 7;
-/// A short run is played several times over, for about this many seconds or this many jobs. Of a
-/// run with far more jobs, fewer seconds are played.
+/// On a few CPUs, a job waits for a turn however short it is, so the number of jobs matters.
+const ON_FEW_CPUS: Effort = Effort {
+    jobs: 20_000.0,
+    jobs_per_second: 800.0,
+};
+const ON_MANY_CPUS: Effort = Effort {
+    jobs: 6000.0,
+    jobs_per_second: 200.0,
+};
+/// A short run is played several times over, for about this many seconds.
 const PLAYED_SECONDS: f64 = 60.0;
-const PLAYED_JOBS: f64 = 6000.0;
 /// Each turn costs as much as a job, so a play by turns is repeated less.
 const PLAYED_SECONDS_BY_TURNS: f64 = 18.0;
 /// Of a long run, fewer guesses at a hidden demand are played.
@@ -28,6 +35,13 @@ const PLAYED_SECONDS_OF_GUESSES: f64 = 75.0;
 const MOST_LUCKS: u32 = 5;
 /// On this many CPUs, one neighbor's bursts are lost among the others', and its average is enough.
 const MANY_CPUS: usize = 8;
+
+struct Effort {
+    /// A run is repeated for about this many at most. Of one with far more, fewer seconds are played.
+    jobs: f64,
+    /// For one load.
+    jobs_per_second: f64,
+}
 
 #[derive(Clone, Copy)]
 pub enum Purpose {
@@ -65,9 +79,13 @@ impl<'a> Model<'a> {
     /// `None` if the row is not one load, or no second is kept from after its settings last changed.
     pub fn of(row: &'a Row, node: &'a Snapshot, purpose: Purpose) -> Option<Self> {
         let mut longest = purpose.seconds();
+        let effort = match node.cpus().len() {
+            ..MANY_CPUS => ON_FEW_CPUS,
+            _ => ON_MANY_CPUS,
+        };
         let (rows, rest, once, jobs) = loop {
             let span = Span::of(row, seconds_for(row, node, purpose, longest), &node.excerpt);
-            let observe = |row| Observed::new(row, &span, &node.excerpt);
+            let observe = |row| Observed::new(row, &span, &node.excerpt, effort.jobs_per_second);
             let target = observe(row);
             let once = target.length();
             if once == 0.0 || target.usage.runnable().is_zero() || !row.container.is_one_load() {
@@ -78,7 +96,7 @@ impl<'a> Model<'a> {
             let rows: Vec<_> = [target].into_iter().chain(neighbors).collect();
             let demands = (0..rows.len()).map(|load| demand_of(&rows, load, node, 1));
             let jobs: f64 = demands.map(|demand| demand.jobs_in(once)).sum();
-            if jobs <= 2.0 * PLAYED_JOBS || longest <= 4 {
+            if jobs <= 2.0 * effort.jobs || longest <= 4 {
                 break (rows, rest, once, jobs);
             }
             longest /= 2;
@@ -88,7 +106,7 @@ impl<'a> Model<'a> {
             Sharing::ByTurns => PLAYED_SECONDS_BY_TURNS,
             Sharing::Evenly => PLAYED_SECONDS,
         };
-        let repeats = (seconds / once).min(PLAYED_JOBS / jobs).round().max(1.0) as u32;
+        let repeats = (seconds / once).min(effort.jobs / jobs).round().max(1.0) as u32;
         let weights = Weights::of(&node.node);
         let mut scene = Scene::new(weights.default(), once * f64::from(repeats));
         scene.sharing = sharing;

@@ -59,10 +59,17 @@ pub struct Observed<'a> {
     /// Whether its busiest threads ran out of work at some time in the run, or have slept more often
     /// in their lives than a program does to start. A computation does neither.
     pub takes_requests: bool,
+    /// Bounds the time that a play takes. Smaller jobs are merged, which leaves their sum the same.
+    pub most_jobs_per_second: f64,
 }
 
 impl<'a> Observed<'a> {
-    pub fn new(row: &'a Row, span: &Span<'a>, excerpt: &'a Excerpt) -> Self {
+    pub fn new(
+        row: &'a Row,
+        span: &Span<'a>,
+        excerpt: &'a Excerpt,
+        most_jobs_per_second: f64,
+    ) -> Self {
         let own = excerpt.rows.get(&row.id).map_or(&[][..], |it| &it.seconds);
         let find = |second: &Second| own.binary_search_by_key(&second.number, |it| it.number);
         let seconds: Vec<_> = (span.seconds.iter())
@@ -100,6 +107,7 @@ impl<'a> Observed<'a> {
             seconds,
             ends,
             usage,
+            most_jobs_per_second,
             takes_requests: row.threads.first().is_some_and(|it| it.have_all_slept)
                 || threads
                     .is_some_and(|it| it.sleeps_ever > SLEEPS_TO_START * u64::from(it.active)),

@@ -66,10 +66,16 @@ pub fn actions(row: &Row, advice: &Advice, node: &Snapshot, budget: Duration) ->
     offer(Kind::Limit, priority::cap_rivals(&run));
     let elsewhere = placement::onto_other_cpus(&run);
     let also_heavier = elsewhere.last().map(priority::heavier).unwrap_or_default();
-    offer(
+    let giving_way = elsewhere
+        .last()
+        .map(priority::behind_all)
+        .unwrap_or_default();
+    if !offer(
         Kind::Cpus,
         elsewhere.into_iter().chain(also_heavier).collect(),
-    );
+    ) {
+        offer(Kind::Cpus, giving_way);
+    }
     offer(Kind::Move, placement::apart(&run, budget));
     judge.ranked()
 }

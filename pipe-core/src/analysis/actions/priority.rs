@@ -183,6 +183,15 @@ pub fn behind<'a>(raised: &Draft<'a>, services: &[LoadIndex]) -> Vec<(Kind, Draf
     drafts
 }
 
+/// For batch work that would starve the services on the CPUs that it is given.
+pub fn behind_all<'a>(widened: &Draft<'a>) -> Vec<Draft<'a>> {
+    let model = widened.model;
+    let services = rivals(widened).into_iter();
+    let services = services.filter(|&it| model.is_batch(TARGET) && !model.is_batch(it));
+    let drafts = behind(widened, &Vec::from_iter(services)).into_iter();
+    drafts.map(|(_, draft)| draft).collect()
+}
+
 /// A limit on the batch work that held the CPU most, which any owner can set.
 pub fn cap_rivals<'a>(run: &Draft<'a>) -> Vec<Draft<'a>> {
     let Some(&rival) = rivals(run).first().filter(|&&it| is_batch(run, it)) else {

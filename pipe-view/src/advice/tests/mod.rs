@@ -298,3 +298,29 @@ fn a_trial_knows_the_quota_above_and_says_when_it_cannot_tell() {
     };
     assert!((heavier.wait_ratio - 0.25).abs() < 0.02, "{heavier:?}");
 }
+
+#[test]
+fn a_service_that_never_caught_up_gets_a_range_and_a_computation_does_not() {
+    let advice = |sleeps_ever| {
+        let threads = Threads {
+            sleeps_ever,
+            ..spinning(2, &[0, 1])
+        };
+        let sample = (second().describing(1, host("/a").limited_to(0.2)))
+            .quota("/a", 0.2, 10)
+            .threads(1, threads)
+            .with(ran(1, 200).frozen(90, 2, 2));
+        let finding = judge(sample.lasting(6));
+        let action = &actions(&finding)[0];
+        let expected = action.expected.unwrap().wait_ratio;
+        let words = super::expectation(action, &finding).unwrap();
+        (action.wait_ratio_range, expected, words)
+    };
+    let (range, expected, words) = advice(100_000);
+    let (low, high) = range.expect(&words);
+    assert!((low..=high).contains(&expected), "{words}");
+    assert!(words.contains("It could be from "), "{words}");
+
+    let (range, _, words) = advice(0);
+    assert!(range.is_none() && !words.contains("could be"), "{words}");
+}
