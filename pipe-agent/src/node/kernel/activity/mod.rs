@@ -88,7 +88,7 @@ impl ActivityBuilder {
         pending.episodes.extend(events.episodes);
     }
 
-    /// Adds one counter, whose amount is a count or nanoseconds. CPU time goes to `slices`, because
+    /// Adds one counter that is not zero: a count or nanoseconds. CPU time goes to `slices`, because
     /// the slice that is still open belongs to the next sample; [`Self::add_cpu`] gets it back.
     #[inline(always)]
     pub fn add_counter(&mut self, key: Key, amount: u64, slices: &mut Slices) {
@@ -188,6 +188,7 @@ impl ActivityBuilder {
     /// A wait as the kernel sent it, with its indexes turned into cgroups.
     pub fn long_wait(&self, wait: &Wait, now: u64) -> LongWait {
         let shares = wait.holders.iter().take(wait.holder_count as usize);
+        let shares = shares.filter(|share| share.time() != 0);
         let victim = self.place_of(wait.cgroup_index);
         let mut held = Vec::from_iter(shares.map(|share| Held {
             victim,

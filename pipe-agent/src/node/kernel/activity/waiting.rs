@@ -15,8 +15,9 @@ pub type Place = u16;
 /// Stands for the holder of an idle CPU.
 pub const NOBODY: Place = Place::MAX;
 
-/// One cgroup waited while another held the CPU.
+/// One cgroup waited while another held the CPU. It is packed, as sorting moves each several times.
 #[derive(Clone, Copy)]
+#[repr(C, packed(4))]
 pub struct Held {
     pub victim: Place,
     pub holder: Place,
@@ -32,9 +33,11 @@ pub struct Waiting {
 
 impl Waiting {
     pub fn new(places: usize) -> Self {
+        /// Saves growing in steps.
+        const USUAL_PAIRS: usize = 24;
         Self {
             counts: vec![None; places],
-            held: Vec::new(),
+            held: Vec::with_capacity(places * USUAL_PAIRS),
         }
     }
 
@@ -62,10 +65,9 @@ impl Waiting {
     }
 }
 
-/// Leaves one entry for each pair that has any time, by victim and then by holder.
+/// Leaves one entry for each pair, by victim and then by holder.
 pub fn sum_pairs(held: &mut Vec<Held>) {
     let pair = |it: &Held| u32::from(it.victim) << Place::BITS | u32::from(it.holder);
-    held.retain(|it| it.nanoseconds != 0);
     radsort::sort_by_key(held, pair);
     held.dedup_by(|next, kept| {
         let is_same = pair(next) == pair(kept);
