@@ -46,7 +46,7 @@ pub use footprint::{Footprint, descriptors};
 pub use kubelet::{Container, Kubelet, Pod};
 pub use ledger::Ledger;
 pub use load::service::Delays;
-pub use load::{Load, Plan, Thread};
+pub use load::{Load, Plan, Thread, pin};
 pub use process::{Background, Finished, agent, agent_seeing_cpus, binary, hook_mode};
 pub use profile::{Profile, Report, Row};
 pub use rustix::process::Signal;

@@ -224,16 +224,8 @@ impl Load {
         counters
     }
 
-    /// Moves every thread, also while it runs or waits.
     pub fn pin(&self, cpus: &[usize]) {
-        let mut set = CpuSet::new();
-        cpus.iter().for_each(|&cpu| set.set(cpu));
-        for thread in self.threads() {
-            match sched_setaffinity(Pid::from_raw(thread.id.cast_signed()), &set) {
-                Ok(()) | Err(rustix::io::Errno::SRCH) => {}
-                Err(error) => panic!("cannot pin a thread to CPUs {cpus:?}: {error}"),
-            }
-        }
+        pin(self.pid(), cpus);
     }
 
     pub fn threads(&self) -> Vec<Thread> {
@@ -328,4 +320,16 @@ fn try_threads_of(pid: u32) -> procfs::ProcResult<Vec<Thread>> {
     };
     let tasks = procfs::process::Process::new(pid.cast_signed())?.tasks()?;
     Ok(tasks.flatten().filter_map(describe).collect())
+}
+
+/// Moves every thread of a process, also while it runs or waits.
+pub fn pin(pid: u32, cpus: &[usize]) {
+    let mut set = CpuSet::new();
+    cpus.iter().for_each(|&cpu| set.set(cpu));
+    for thread in threads_of(pid) {
+        match sched_setaffinity(Pid::from_raw(thread.id.cast_signed()), &set) {
+            Ok(()) | Err(rustix::io::Errno::SRCH) => {}
+            Err(error) => panic!("cannot pin a thread to CPUs {cpus:?}: {error}"),
+        }
+    }
 }

@@ -10,7 +10,9 @@ use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use pipe_tests::{Cgroup, Footprint, Kubelet, Load, Scrape, Server, agent_seeing_cpus, free_port};
+use pipe_tests::{
+    Cgroup, Footprint, Kubelet, Load, Scrape, Server, agent_seeing_cpus, free_port, pin,
+};
 
 use self::maps::Maps;
 use self::pretender::Pretender;
@@ -103,11 +105,15 @@ fn measure(node: Node, arguments: &Arguments) -> Result<(f64, Footprint)> {
     ));
     containers.iter().for_each(Member::start);
 
-    // They make up the events that the containers' own ten waits a second do not.
+    // They make up the events that the containers' own ten waits a second do not. On a large node
+    // those are spread over all CPUs. Here they would keep interrupting the agent, so they get one
+    // CPU and it gets another.
+    pin(server.process.pid(), &[1]);
     let events = node.cpus * arguments.events_per_cpu;
     let nappers = Cgroup::scratch().child("nappers");
     let _nappers = Load::duty_cycle(Duration::ZERO, Duration::from_millis(10))
         .threads(events.div_ceil(100) as usize)
+        .on_cpus(&[0])
         .started_in(&nappers);
 
     let named = |it: &Scrape| {

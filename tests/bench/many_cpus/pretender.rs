@@ -27,7 +27,7 @@ pub struct Pretender<'a> {
 }
 
 impl<'a> Pretender<'a> {
-    /// The real CPUs send `events` waits a second through the ring buffer, on behalf of all.
+    /// CPU 0 sends `events` waits a second through the ring buffer, on behalf of all.
     pub fn new(
         maps: &'a Maps,
         containers: &[CgroupIndex],
@@ -64,9 +64,8 @@ impl<'a> Pretender<'a> {
         // So as not to compete with the agent while it reads.
         sleep(Duration::from_millis(50));
         let generation = self.real_cpus[0].generation.get();
-        for cpu in self.real_cpus {
-            cpu.waits_allowed
-                .set(self.events / self.real_cpus.len() as u32);
+        for (number, cpu) in self.real_cpus.iter().enumerate() {
+            (cpu.waits_allowed).set(if number == 0 { self.events } else { 0 });
         }
 
         let slice = u32::from(self.real_cpus[0].slice_position.get());
