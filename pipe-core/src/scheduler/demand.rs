@@ -33,7 +33,7 @@ pub fn infer(observed: &Observed, bursts: Bursts, repeats: u32) -> Demand {
     }
     let threads = observed.threads;
     if guess::is_needed(observed) {
-        return guess::numbered(0, observed, repeats);
+        return guess::numbered(0, observed, observed.length() * f64::from(repeats));
     }
     if never_caught_up(observed) {
         let runnable = observed.runnable_threads();

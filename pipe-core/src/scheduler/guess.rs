@@ -16,9 +16,12 @@ struct Guess {
     width: u32,
 }
 
+/// A prime, so that steps of any size go through them all.
+pub const COUNT: usize = 7;
+
 /// The likeliest first, and then in turns a modest and a greedy one.
 #[rustfmt::skip]
-const GUESSES: [Guess; 7] = [
+const GUESSES: [Guess; COUNT] = [
     Guess { lacked: 1.00, work: 0.008, width: 4 },
     Guess { lacked: 0.33, work: 0.005, width: 1 },
     Guess { lacked: 1.45, work: 0.030, width: 4 },
@@ -49,22 +52,14 @@ fn likely_lack(observed: &Observed) -> f64 {
     lack / (0.8 + sleeps / 5.0).clamp(1.0, 4.0)
 }
 
-/// How many guesses to try where there is time for about `plays`. It is a prime, so that steps of
-/// any size go through them all.
-pub fn count_within(plays: f64) -> usize {
-    let fits = |&count: &usize| count as f64 <= plays;
-    [GUESSES.len(), 5].into_iter().find(fits).unwrap_or(3)
-}
-
-pub fn numbered(number: usize, observed: &Observed, repeats: u32) -> Demand {
+pub fn numbered(number: usize, observed: &Observed, length: f64) -> Demand {
     let guess = &GUESSES[number];
     let lacked = guess.lacked * likely_lack(observed) * f64::from(observed.threads);
     let wanted = observed.cpu() / observed.elapsed() + lacked;
     let width = observed.threads.min(guess.width);
     let size = guess.work.max(wanted / observed.most_jobs_per_second) * f64::from(width);
-    let (bursts, length) = (Bursts { size, width }, observed.length());
-    jobs(observed, repeats, |now, random, jobs| {
-        scatter(wanted * length, bursts, *now, length, random, jobs);
-        *now += length;
+    jobs(observed, 1, |_, random, jobs| {
+        let bursts = Bursts { size, width };
+        scatter(wanted * length, bursts, 0.0, length, random, jobs);
     })
 }

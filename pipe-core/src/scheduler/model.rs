@@ -29,8 +29,8 @@ const ON_MANY_CPUS: Effort = Effort {
 const PLAYED_SECONDS: f64 = 60.0;
 /// Each turn costs as much as a job, so a play by turns is repeated less.
 const PLAYED_SECONDS_BY_TURNS: f64 = 18.0;
-/// Of a long run, fewer guesses at a hidden demand are played.
-const PLAYED_SECONDS_OF_GUESSES: f64 = 75.0;
+/// Under each guess at a hidden demand, another stretch of the run is played, of this many seconds.
+const PLAYED_SECONDS_OF_A_GUESS: f64 = 5.0;
 /// A play by turns is made with up to so many lucks, to see how much depends on that.
 const MOST_LUCKS: u32 = 5;
 /// On this many CPUs, one neighbor's bursts are lost among the others', and its average is enough.
@@ -166,24 +166,25 @@ fn versions(scene: &Scene, rows: &[Observed], purpose: Purpose, repeats: u32) ->
         matches!(scene.loads[load].demand, Demand::Jobs { .. }) && guess::is_needed(&rows[load])
     };
     let guessed: Vec<_> = (0..rows.len()).filter(is_guessed).collect();
-    let once = rows[TARGET].length();
-    let count = match (purpose, scene.sharing) {
+    let (count, length) = match (purpose, scene.sharing) {
         (Purpose::Remedy, _) if !guessed.is_empty() => {
-            guess::count_within(PLAYED_SECONDS_OF_GUESSES / once)
+            (guess::COUNT, scene.length.min(PLAYED_SECONDS_OF_A_GUESS))
         }
-        (Purpose::Remedy, Sharing::ByTurns) => repeats.min(MOST_LUCKS) as usize,
-        _ => 1,
+        (Purpose::Remedy, Sharing::ByTurns) => {
+            let count = repeats.min(MOST_LUCKS);
+            (count as usize, scene.length / f64::from(count))
+        }
+        _ => (1, scene.length),
     };
-    // The versions share the repeats out among them, so together they take no longer to play.
-    let each = repeats.div_ceil(count as u32);
+    let slices_apart = (scene.length - length) / (count.max(2) - 1) as f64 / Observed::SLICE;
     let version = |number: usize| {
         let mut scene = scene.clone();
-        (scene.length, scene.luck) = (once * f64::from(each), number as u64);
-        let start = once * f64::from(number as u32 * each % (repeats - each + 1));
+        (scene.length, scene.luck) = (length, number as u64);
+        let start = (number as f64 * slices_apart).round() * Observed::SLICE;
         (scene.loads.iter_mut()).for_each(|load| load.demand.skip(start));
         // Each load goes through the guesses in another order.
         for (&load, step) in guessed.iter().zip((1..count).cycle()) {
-            scene.loads[load].demand = guess::numbered(number * step % count, &rows[load], each);
+            scene.loads[load].demand = guess::numbered(number * step % count, &rows[load], length);
         }
         let baseline = simulate(&scene);
         Version { scene, baseline }

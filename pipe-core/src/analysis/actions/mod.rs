@@ -17,7 +17,7 @@ use crate::model::snapshot::{Row, Snapshot};
 use crate::scheduler::{Model, Purpose};
 use judge::Judge;
 
-/// Looking for a row's actions takes some tenths of a second, so only this many rows get them.
+/// Looking for a row's actions takes up to a second, so only this many rows get them.
 pub const MAX_ADVISED: usize = 24;
 
 /// Gives actions to the rows that waited longest. `snapshots` are those that were reported on.
