@@ -89,8 +89,14 @@ impl Stage {
         let record = format!("--record={}", recording.display());
 
         let loads = self.parked_loads();
-        let profile = Profile::start(&[&[&*record], args].concat());
+        let mut profile = Profile::start(&[&[&*record], args].concat());
         let counters = self.count(&loads, meanwhile);
+        profile.stop();
+        // By now it has its last sample. On what the loads leave it, an emulated agent would need
+        // minutes to find the actions.
+        if !profile.process.ends_within(Duration::from_secs(3)) {
+            Load::park_all(&loads);
+        }
         let report = profile.finish();
         let json = format!("{:#}", report.json);
         fs::write(recording.with_extension("json"), json).expect("cannot keep the report");

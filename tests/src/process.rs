@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use procfs::process::Process;
@@ -125,6 +126,14 @@ impl Background {
         if let Some(status) = self.status() {
             panic!("the process ended early, with {status}");
         }
+    }
+
+    pub fn ends_within(&mut self, time: Duration) -> bool {
+        let start = Instant::now();
+        wait_for("the time to pass", || match self.status() {
+            Some(_) => Some(true),
+            None => (start.elapsed() >= time).then_some(false),
+        })
     }
 
     pub fn wait(mut self) -> Finished {

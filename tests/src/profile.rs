@@ -1,5 +1,6 @@
 //! `pipe-agent profile` around part of a test, and its JSON.
 
+use std::net::Shutdown;
 use std::ops::Index;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::Command;
@@ -37,6 +38,11 @@ impl Profile {
             listener.accept().ok()
         });
         Self { process, leash }
+    }
+
+    /// Ends the measuring, without waiting for the report.
+    pub fn stop(&self) {
+        (self.leash.shutdown(Shutdown::Both)).expect("cannot close the socket");
     }
 
     /// Ends the run, whatever its output and status.
