@@ -120,9 +120,10 @@ fn are_of_a_loop(seconds: &[(f64, f64)], threads: f64, busy: f64) -> Option<bool
     let (count, round) = (seconds.len() as f64, cpu / sleeps);
     let misses = seconds.iter().map(|it| (it.0 / round - it.1).powi(2));
     let variance = misses.sum::<f64>() / (count - 1.0);
-    // In rounds. Each thread may be anywhere in its round when a second ends.
+    // In rounds. Each thread may be anywhere in its round when a second ends, and a few may be
+    // in step.
     let each_second = sleeps / count;
-    let of_a_loop = threads * threads / 6.0 + (0.015 * each_second).powi(2);
+    let of_a_loop = threads * threads.min(3.0) / 6.0 + (0.015 * each_second).powi(2);
     // The busier a queue, the more the stretches vary for which it has work.
     let busy = busy.min(0.95);
     let of_a_queue = of_a_loop + each_second * (busy + 0.08) / (1.0 - busy);
@@ -246,5 +247,11 @@ mod tests {
         assert_eq!(are_of_a_loop(&of_loop, 2.0, 0.57), Some(true));
         assert_eq!(are_of_a_loop(&of_bursts, 2.0, 0.66), Some(false));
         assert_eq!(are_of_a_loop(&of_loop[..2], 2.0, 0.57), None);
+    }
+
+    #[test]
+    fn a_large_pool_of_threads_that_takes_requests_is_no_loop() {
+        let seconds = [(1.0, 215.0), (1.0, 185.0), (1.0, 212.0), (1.0, 188.0)];
+        assert_eq!(are_of_a_loop(&seconds, 64.0, 0.02), Some(false));
     }
 }

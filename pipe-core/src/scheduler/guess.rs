@@ -16,8 +16,9 @@ struct Guess {
     width: u32,
 }
 
-/// A prime, so that steps of any size go through them all.
+/// Both are primes, so that steps of any size go through that many.
 pub const COUNT: usize = 7;
+pub const FEW: usize = 3;
 
 /// The likeliest first, and then in turns a modest and a greedy one.
 #[rustfmt::skip]

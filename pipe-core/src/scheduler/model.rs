@@ -29,9 +29,9 @@ const ON_MANY_CPUS: Effort = Effort {
 const PLAYED_SECONDS: f64 = 60.0;
 /// Each turn costs as much as a job, so a play by turns is repeated less.
 const PLAYED_SECONDS_BY_TURNS: f64 = 18.0;
-/// Under each guess at a hidden demand, another stretch of the run is played, of this many seconds.
+/// Under each guess at a hidden demand, a stretch of this many seconds is played.
 const PLAYED_SECONDS_OF_A_GUESS: f64 = 5.0;
-/// A play by turns is made with up to so many lucks, to see how much depends on that.
+/// The repeats of a short run have up to so many lucks, to see how much depends on that.
 const MOST_LUCKS: u32 = 5;
 /// On this many CPUs, one neighbor's bursts are lost among the others', and its average is enough.
 const MANY_CPUS: usize = 8;
@@ -166,7 +166,11 @@ fn versions(scene: &Scene, rows: &[Observed], purpose: Purpose, repeats: u32) ->
         matches!(scene.loads[load].demand, Demand::Jobs { .. }) && guess::is_needed(&rows[load])
     };
     let guessed: Vec<_> = (0..rows.len()).filter(is_guessed).collect();
+    let once = rows[TARGET].length();
+    let is_long = once > PLAYED_SECONDS_OF_A_GUESS;
     let (count, length) = match (purpose, scene.sharing) {
+        // A rare burst of the target's would be missing from most stretches.
+        (Purpose::Remedy, _) if is_long && guessed.first() > Some(&TARGET) => (guess::FEW, once),
         (Purpose::Remedy, _) if !guessed.is_empty() => {
             (guess::COUNT, scene.length.min(PLAYED_SECONDS_OF_A_GUESS))
         }

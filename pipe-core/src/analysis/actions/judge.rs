@@ -17,7 +17,7 @@ const STARVED: f64 = 0.92;
 /// Unless a forecast has less [doubt](Prospect::doubt) than this, so many larger sizes are tried too.
 const FIRM: f64 = 0.2;
 const FURTHER_SIZES: usize = 2;
-/// How much doubt each step away from the smallest size must save.
+/// How much doubt each step away from the size that fits must save.
 const DOUBT_PER_SIZE: f64 = 0.1;
 
 /// The wait ratio falls to a `share` of itself or by so many `points`, and the stall to its budget
@@ -99,7 +99,10 @@ impl<'a> Judge<'a> {
     }
 
     fn firmest_near<'d>(&self, fitting: usize, mut sizes: Vec<Tried<'d>>) -> Tried<'d> {
-        let will_do = |&at: &usize| self.reaches(MOST_OF_THE_JOB, sizes[at].after.expected[TARGET]);
+        let will_do = |&at: &usize| {
+            let expected = sizes[at].after.expected[TARGET];
+            self.reaches(MOST_OF_THE_JOB, expected) && self.beats_standard(expected)
+        };
         let risk =
             |at: usize| self.doubt(&sizes[at]) + DOUBT_PER_SIZE * at.abs_diff(fitting) as f64;
         let others = (0..sizes.len()).filter(will_do);
@@ -181,11 +184,8 @@ impl<'a> Judge<'a> {
 
     fn keep(&mut self, kind: Kind, tried: &Tried) -> bool {
         let Tried { draft, after } = tried;
-        let (edits, expected, standard) = (draft.edits(), after.expected[TARGET], self.standard);
-        let lowers_ratio = expected.wait_ratio <= standard.wait_ratio - WORSE;
-        let lowers_stall = standard.stall_p99 > self.budget
-            && expected.stall_p99 <= standard.stall_p99.mul_f64(0.7);
-        if edits.is_empty() || !(lowers_ratio || lowers_stall) {
+        let (edits, expected) = (draft.edits(), after.expected[TARGET]);
+        if edits.is_empty() || !self.beats_standard(expected) {
             return false;
         }
         let raises_limit = edits.iter().any(|edit| match edit.change {
@@ -215,6 +215,13 @@ impl<'a> Judge<'a> {
         };
         self.offers.push((action, self.doubt(tried)));
         true
+    }
+
+    fn beats_standard(&self, expected: Forecast) -> bool {
+        let standard = self.standard;
+        let lowers_stall = standard.stall_p99 > self.budget
+            && expected.stall_p99 <= standard.stall_p99.mul_f64(0.7);
+        expected.wait_ratio <= standard.wait_ratio - WORSE || lowers_stall
     }
 
     /// An action never costs a row that is worse off, so no two rows' actions undo each other.
