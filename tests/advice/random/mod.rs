@@ -10,7 +10,7 @@ use std::ops::RangeInclusive;
 use self::score::{Kind, Score, play};
 
 /// The seeds whose result the manual reports. Tune on others.
-const REPORTED: RangeInclusive<u64> = 1..=50;
+const REPORTED: RangeInclusive<u64> = 51..=100;
 
 /// `PIPE_TEST_SEEDS` is a list of seeds and ranges, as in `1000-1019,1042`.
 fn seeds() -> Vec<u64> {
