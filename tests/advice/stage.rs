@@ -13,6 +13,12 @@ use tempfile::TempDir;
 /// How far a wait ratio may end from what was predicted.
 pub const PROMISE_TOLERANCE: f64 = 0.1;
 
+/// A run is disturbed if the rest of the machine used this many cores, or the hypervisor took so
+/// many. The latter is one pause of 100 ms in a few seconds, which makes the p99 of whoever waits.
+const DISTURBING_USE: f64 = 0.05;
+const DISTURBING_STEAL: f64 = 0.02;
+const TRIES_FOR_QUIET: usize = 4;
+
 /// An action must halve a wait ratio, or lower it by 15 points.
 pub fn is_a_gain(before: f64, after: f64) -> bool {
     after <= before / 2.0 || after <= before - 0.15
@@ -78,6 +84,30 @@ impl Stage {
 
     pub fn profile(&self) -> Run {
         self.profile_during(&[], |_| sleep(self.run_time))
+    }
+
+    /// For scenes that fill every CPU, and so feel all else that the machine does. A disturbed run
+    /// is repeated, whatever its result. If all are, the least disturbed stands.
+    pub fn profile_in_quiet(&self) -> Run {
+        let mut quietest = self.profile();
+        for _ in 1..TRIES_FOR_QUIET {
+            if self.disturbance(&quietest) < 1.0 {
+                break;
+            }
+            let order = |a: &Run, b: &Run| self.disturbance(a).total_cmp(&self.disturbance(b));
+            quietest = std::cmp::min_by(quietest, self.profile(), order);
+        }
+        quietest
+    }
+
+    /// From 1 on, the run was disturbed.
+    fn disturbance(&self, run: &Run) -> f64 {
+        let inside = format!("{}/", self.root.path());
+        let rows = run.report.rows();
+        let outside = rows.filter(|row| !row.text("cgroup").starts_with(&inside));
+        let used: f64 = outside.map(|row| row.number("cpu_seconds")).sum();
+        let used = used / self.run_time.as_secs_f64();
+        (used / DISTURBING_USE).max(run.counters.stolen_cores / DISTURBING_STEAL)
     }
 
     /// `meanwhile` gets the running loads, in the order in which they were added.

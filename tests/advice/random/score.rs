@@ -50,7 +50,7 @@ pub fn play(seed: u64) -> Score {
     let mut stage = Stage::new(&format!("seed-{seed}"), ms(4500));
     let trial = Trial {
         cgroups: scene.build(&mut stage),
-        before: stage.profile(),
+        before: stage.profile_in_quiet(),
         scene,
         stage,
     };
@@ -141,7 +141,7 @@ impl Trial {
             return score.faults.push(format!("{error:#}"));
         }
         score.faults.extend(self.excesses());
-        let runs = [&self.before, &self.stage.profile()];
+        let runs = [&self.before, &self.stage.profile_in_quiet()];
         let [before, after] = runs.map(|run| run.counters.wait_ratio(row));
         let promised = action.expected_wait_ratio.unwrap_or(f64::NAN);
         let stalls = runs.map(|run| run.report.row(row).number("stall.p99_seconds") * 1e3);
