@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Arc, Barrier, OnceLock};
 use std::time::{Duration, Instant};
 use std::{hint, mem, process, thread};
 
@@ -81,15 +81,19 @@ fn main() -> Result<()> {
     rustix::thread::set_current_timer_slack(Some(1.try_into()?))?;
 
     static STARTED: OnceLock<Instant> = OnceLock::new();
+    // A thread that is still starting when the load does would put the others to sleep on a lock.
+    let ready = Arc::new(Barrier::new(workers));
     for _ in 1..workers {
-        let mode = mode.clone();
+        let (mode, ready) = (mode.clone(), ready.clone());
         thread::spawn(move || {
+            ready.wait();
             if let Err(error) = run(&mode, threads, *STARTED.wait()) {
                 eprintln!("pipe-load: {error:#}");
                 process::exit(1);
             }
         });
     }
+    ready.wait();
     kill_process(getpid(), Signal::STOP)?;
     run(&mode, threads, *STARTED.get_or_init(Instant::now))
 }
