@@ -13,6 +13,7 @@
 
 use bytemuck::Zeroable;
 
+use crate::kernel::verifier::wrapped;
 use crate::word::Word;
 use crate::{bucket, slice};
 
@@ -118,9 +119,14 @@ pub mod way {
 #[inline(always)]
 pub fn added(entry: u64, key: Key, amount: u64) -> Option<u64> {
     let fresh = u64::from(key.0) << AMOUNT_BITS;
-    let before = if entry == 0 { fresh } else { entry };
-    let after = before.wrapping_add(amount);
-    (((before ^ fresh) | (after ^ fresh)) >> AMOUNT_BITS == 0).then_some(after)
+    added_to_resident(if entry == 0 { fresh } else { entry }, key, amount)
+}
+
+/// The same, except that a free entry is refused. Its key is 0, which no line holds.
+#[inline(always)]
+pub fn added_to_resident(entry: u64, key: Key, amount: u64) -> Option<u64> {
+    let (fresh, after) = (u64::from(key.0) << AMOUNT_BITS, entry.wrapping_add(amount));
+    (((entry ^ fresh) | (after ^ fresh)) >> AMOUNT_BITS == 0).then_some(after)
 }
 
 #[inline(always)]
@@ -173,22 +179,29 @@ pub mod quad {
 /// Where each CPU's counters are in the array of [`CounterLine`]s.
 ///
 /// A CPU has two sets, and uses them in alternate generations. A set is the cgroups' lines, by the
-/// low bits of their index, followed by a quarter as many lines of spares.
+/// low bits of their index, then a quarter as many lines of spares, and last a line of *marks*.
+/// That has a bit for each of the others, set once it is in use, so the agent reads only those.
 #[derive(Clone, Copy, Debug)]
 pub struct PerCpuCounters {
     lines: u32,
 }
 
 impl PerCpuCounters {
-    /// `lines` must be a power of two, from 4 to 4,096.
+    /// `lines` must be a power of two, from 4 to 512.
     #[inline(always)]
     pub fn with_lines(lines: u32) -> Self {
         Self { lines }
     }
 
-    /// How many lines one set takes, with its spares.
+    /// How many lines one set takes.
     #[inline(always)]
     pub fn length(self) -> u32 {
+        self.marks() + 1
+    }
+
+    /// The line of marks, from the start of the set.
+    #[inline(always)]
+    pub fn marks(self) -> u32 {
         self.lines + self.lines / 4
     }
 
@@ -217,6 +230,25 @@ impl PerCpuCounters {
         let hash = key.0.wrapping_mul(0x9e37_79b1) >> 18;
         let (line, way) = (hash / WAYS as u32, hash % WAYS as u32);
         (self.lines + (line & (self.lines / 4 - 1)), way)
+    }
+}
+
+/// Notes that a line of the same set is in use.
+#[inline(always)]
+pub fn mark(marks: &CounterLine, line: u32) {
+    let word = &marks[wrapped::<WAYS>((line / 64).into())];
+    word.set(word.get() | 1 << (line % 64));
+}
+
+/// Clears the marks, and calls `each` with the lines that had one.
+pub fn take_marked(marks: &CounterLine, mut each: impl FnMut(usize)) {
+    for (first, word) in (0..).step_by(64).zip(marks) {
+        let mut bits = word.get();
+        word.set(0);
+        while bits != 0 {
+            each(first + bits.trailing_zeros() as usize);
+            bits &= bits - 1;
+        }
     }
 }
 

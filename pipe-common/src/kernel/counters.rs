@@ -72,7 +72,9 @@ impl<'m, M: Maps> Line<'m, M> {
         let (cpu, index, entry) = (self.cpu, self.index, &self.entries[way::RESERVOIR]);
         let (time, resident) = (to - from, entry.get());
         let (mut key, mut gathered) = counter::unpack(resident);
-        if key.cgroup_index() != index || gathered + time > RESERVOIR_TIME {
+        if resident == 0 {
+            self.mark();
+        } else if key.cgroup_index() != index || gathered + time > RESERVOIR_TIME {
             cpu.maps.pipe_count_aside(cpu.number, resident);
             gathered = 0;
         }
@@ -88,10 +90,10 @@ impl<'m, M: Maps> Line<'m, M> {
         }
     }
 
-    /// The common case, in which the counter is in its way of the line already, or the way is free.
+    /// The common case, in which the counter is in its way of the line already.
     #[inline(always)]
     fn add(&self, key: Key, entry: &Word<u64>, amount: u64, fits: impl Fn(u64) -> bool) {
-        match counter::added(entry.get(), key, amount) {
+        match counter::added_to_resident(entry.get(), key, amount) {
             Some(sum) if fits(sum) => entry.set(sum),
             _ => {
                 cold_path();
@@ -101,9 +103,23 @@ impl<'m, M: Maps> Line<'m, M> {
     }
 
     #[inline(always)]
+    fn mark(&self) {
+        let counters = PerCpuCounters::with_lines(self.cpu.maps.lines_per_cpu());
+        if let Some(marks) = marks_of(self.cpu) {
+            counter::mark(marks, counters.line_of(self.index));
+        }
+    }
+
+    #[inline(always)]
     fn entry(&self, way: usize) -> &'m Word<u64> {
         &self.entries[wrapped::<WAYS>(way as u64)]
     }
+}
+
+#[inline(always)]
+fn marks_of<'m>(cpu: Cpu<'m, impl Maps>) -> Option<&'m CounterLine> {
+    let counters = PerCpuCounters::with_lines(cpu.maps.lines_per_cpu());
+    (cpu.maps).counter_line(cpu.first_line.get() + counters.marks())
 }
 
 /// Adds to any counter. If another counter is in its way, that one is set aside.
@@ -113,8 +129,12 @@ pub fn count(maps: &impl Maps, cpu: u32, key: u32, amount: u64) -> Option<()> {
         return None;
     }
     let (cpu, key) = (Cpu::get(maps, cpu)?, Key(key));
-    let entry = Line::of(cpu, key.cgroup_index())?.entry(key.way());
+    let line = Line::of(cpu, key.cgroup_index())?;
+    let entry = line.entry(key.way());
     let resident = entry.get();
+    if resident == 0 {
+        line.mark();
+    }
     let fits = |&sum: &u64| !quad::is_one(key) || quad::has_room(sum);
     if let Some(sum) = counter::added(resident, key, amount).filter(fits) {
         entry.set(sum);
@@ -132,8 +152,10 @@ pub fn count(maps: &impl Maps, cpu: u32, key: u32, amount: u64) -> Option<()> {
 pub fn count_aside(maps: &impl Maps, cpu: u32, entry: u64) -> Option<()> {
     let cpu = Cpu::get(maps, cpu)?;
     let counters = PerCpuCounters::with_lines(maps.lines_per_cpu());
+    let marks = marks_of(cpu)?;
     counter::for_each_in(entry, |key, amount| {
         let (line, way) = counters.spare_of(key);
+        counter::mark(marks, line);
         let Some(line) = maps.counter_line(cpu.first_line.get() + line) else {
             return;
         };

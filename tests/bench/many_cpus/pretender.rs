@@ -47,7 +47,7 @@ impl<'a> Pretender<'a> {
         Ok(Self {
             maps,
             real_cpus: &maps.cpus()[..real as usize],
-            counters: PerCpuCounters::with_lines(set as u32 * 4 / 5),
+            counters: PerCpuCounters::with_lines((set as u32 - 1) * 4 / 5),
             placements,
             events,
             random,
@@ -77,6 +77,7 @@ impl<'a> Pretender<'a> {
                 let spare = (!quad::is_one(key)).then(|| self.counters.spare_of(key));
                 let mut places = [(line, key.way() as u32)].into_iter().chain(spare);
                 places.any(|(line, way)| {
+                    counter::mark(&set[self.counters.marks() as usize], line);
                     let entry = &set[line as usize][way as usize];
                     let sum = counter::added(entry.get(), key, amount);
                     sum.map(|sum| entry.set(sum)).is_some()

@@ -131,15 +131,17 @@ impl Cpus {
     pub fn drain(&self, mut add: impl FnMut(u16, Key, u64)) {
         let previous = self.generation.wrapping_sub(1);
         let length = self.counters.length() as usize;
-        let (mut used, mut entries) = (vec![0; length], vec![0; length * WAYS]);
+        let (mut used, mut entries) = (Vec::with_capacity(length), vec![0; length * WAYS]);
         for (number, cpu) in (0_u16..).zip(self.cpus.iter()) {
             // A CPU that is offline, or has not switched since, has counted nothing.
             if ![previous, self.generation].contains(&cpu.seen_generation.get()) {
                 continue;
             }
             let set = &self.lines[self.counters.start(number.into(), previous) as usize..];
-            let used = find_used(&set[..length], &mut used).iter();
-            for &entry in take_entries(used.map(|&at| &set[at]), &mut entries) {
+            let marks = &set[self.counters.marks() as usize];
+            counter::take_marked(marks, |at| used.push(&set[at]));
+            fetch(&used);
+            for &entry in take_entries(used.drain(..), &mut entries) {
                 let (key, amount) = counter::unpack(entry);
                 if amount != 0 {
                     add(number, key, amount);
@@ -164,18 +166,16 @@ impl Cpus {
     }
 }
 
-/// Lists the lines that have any entry. Most are empty, but which ones cannot be predicted. With no
-/// branch to get wrong, the processor fetches many lines from memory at once.
-fn find_used<'a>(lines: &[CounterLine], into: &'a mut [usize]) -> &'a [usize] {
-    let mut count = 0;
-    for (at, line) in lines.iter().enumerate() {
-        into[count] = at;
-        count += usize::from(line.iter().fold(0, |any, word| any | word.get()) != 0);
+/// Brings both halves of each line into the cache. In a loop this short, the processor waits for
+/// many of them at once.
+fn fetch(lines: &[&CounterLine]) {
+    for line in lines {
+        line[0].get();
+        line[WAYS / 2].get();
     }
-    &into[..count]
 }
 
-/// Moves the entries that are in use to the start of `into`, likewise without a branch for each.
+/// Moves the entries that are in use to the start of `into`, without a branch for each.
 fn take_entries<'a>(lines: impl Iterator<Item = &'a CounterLine>, into: &mut [u64]) -> &[u64] {
     let mut count = 0;
     for line in lines {

@@ -104,9 +104,11 @@ impl Memory {
         for (number, cpu) in (0..).zip(&self.cpus) {
             cpu.generation.set(self.generation + 1);
             let set = &self.lines[layout.start(number, self.generation) as usize..];
-            for word in set[..layout.length() as usize].as_flattened() {
-                counter::for_each_in(word.take(), &mut each);
-            }
+            counter::take_marked(&set[layout.marks() as usize], |line| {
+                (set[line].iter()).for_each(|word| counter::for_each_in(word.take(), &mut each));
+            });
+            let mut words = set[..layout.length() as usize].as_flattened().iter();
+            assert!(words.all(|word| word.get() == 0), "a line has no mark");
         }
         for (index, shared) in (0..).zip(&self.shared) {
             shared.drain(index, &mut each);
