@@ -1,6 +1,6 @@
 //! From what a row got to what it wanted.
 
-use super::guess;
+use super::guess::{self, Guess};
 use super::observed::Observed;
 use super::scene::{Demand, Job};
 
@@ -33,7 +33,7 @@ pub fn infer(observed: &Observed, bursts: Bursts, repeats: u32) -> Demand {
     }
     let threads = observed.threads;
     if guess::is_needed(observed) {
-        return guess::numbered(0, observed, observed.length() * f64::from(repeats));
+        return Guess::UNTRIED.demand(observed, observed.length() * f64::from(repeats));
     }
     if never_caught_up(observed) {
         let runnable = observed.runnable_threads();
@@ -101,14 +101,9 @@ fn paced(observed: &Observed, in_step: bool) -> Option<Demand> {
 /// Whether each second's CPU time is its sleeps times one amount, more likely than the varying
 /// amounts of work that arrives at random. `None` for too few seconds.
 fn works_in_equal_rounds(observed: &Observed) -> Option<bool> {
-    let rounds = observed
-        .seconds
-        .iter()
-        .filter_map(|(_, own)| (*own)?.rounds);
-    let seconds = rounds.map(|(cpu, sleeps)| (cpu.as_secs_f64(), f64::from(sleeps)));
     let threads = f64::from(observed.threads);
     are_of_a_loop(
-        &Vec::from_iter(seconds),
+        &Vec::from_iter(observed.rounds()),
         threads,
         observed.runnable_threads() / threads,
     )

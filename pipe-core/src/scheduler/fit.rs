@@ -6,6 +6,9 @@ use super::scene::{Demand, LoadIndex, Scene, TARGET};
 use super::simulate::simulate;
 use crate::model::cause::Cause;
 
+/// Loops that hold each other up tend to fall into step, so that is assumed where both fit as well.
+const OUT_OF_STEP: f64 = 0.15;
+
 /// A quota hides how bursty the work was, but burstier work is frozen for longer. This finds the
 /// bursts that are frozen for as long as the row was, and whether its threads wake together.
 pub fn fit_bursts(scene: &mut Scene, load: LoadIndex, observed: &Observed, repeats: u32) {
@@ -14,6 +17,7 @@ pub fn fit_bursts(scene: &mut Scene, load: LoadIndex, observed: &Observed, repea
     let has_sizes = is_frozen && matches!(scene.loads[load].demand, Demand::Jobs { .. });
     let is_crowded = observed.usage.waited[Cause::Own] > observed.usage.cpu / 20;
     let is_constant = matches!(scene.loads[load].demand, Demand::Constant { .. });
+    let is_paced = matches!(scene.loads[load].demand, Demand::Paced { .. });
     if is_constant
         || never_caught_up(observed)
         || !(has_sizes || is_crowded && observed.threads > 1)
@@ -31,6 +35,11 @@ pub fn fit_bursts(scene: &mut Scene, load: LoadIndex, observed: &Observed, repea
         off(played.frozen, frozen).abs()
             + 0.5 * off(played.throttled + played.queued, waited).abs()
             + 0.5 * off(played.queued, observed.queued() / observed.elapsed()).abs()
+            + if is_paced && bursts.width == 1 {
+                OUT_OF_STEP
+            } else {
+                0.0
+            }
             + 0.04
                 * (bursts.size / f64::from(bursts.width) / seen.size)
                     .ln()

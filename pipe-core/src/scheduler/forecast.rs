@@ -72,7 +72,7 @@ impl Model<'_> {
         let throttled = observed.throttled() / observed.cpu();
         let throttled = by_quota(throttled, &|it| per_cpu(it.throttled, it));
         let was_queued = observed.queued() / observed.cpu();
-        let lasting = self.lasting_share(load, changed, plays);
+        let lasting = self.lasting_share(load, changed, plays) * lasting_after_thaw(before, after);
         let played = [before, after].map(|it| per_cpu(it.queued, it));
         let queued = match before.turn_waits.is_some() {
             true => moved_by_turns(was_queued, played[0], played[1], lasting),
@@ -153,6 +153,14 @@ impl Model<'_> {
     }
 }
 
+/// Threads that a quota releases all want a CPU at once, and whom they meet there depends on how the
+/// periods of different quotas happen to line up. So such queueing goes when the throttling does.
+fn lasting_after_thaw(before: &Outcome, after: &Outcome) -> f64 {
+    const FADES_OVER: f64 = 0.3;
+    let frozen = |it: &Outcome| it.throttled / (it.cpu + it.queued + it.throttled).max(1e-6);
+    (-(frozen(before) - frozen(after)).max(0.0) / FADES_OVER).exp()
+}
+
 /// How long `rival` keeps `load` waiting, where equal weights give 1.
 fn hold_on_cpu(scene: &Scene, load: LoadIndex, rival: LoadIndex) -> f64 {
     if scene.loads[rival].is_real_time {
@@ -187,7 +195,7 @@ fn moved(measured: f64, before: f64, after: f64, lasting: f64) -> f64 {
 /// less remains the more the change moves. Figures are waiting for each second of CPU.
 fn moved_by_turns(measured: f64, before: f64, after: f64, lasting: f64) -> f64 {
     /// Fitted to scenes that were run before and after a change.
-    const FADES_OVER: f64 = 0.08;
+    const FADES_OVER: f64 = 0.05;
     if before < measured.min(after) {
         // A change for the worse takes away none of what the play missed.
         return after + (measured - before) * lasting.min(1.0);

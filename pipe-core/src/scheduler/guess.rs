@@ -1,66 +1,134 @@
 //! What a service may have wanted, if it was behind with its requests throughout the run.
 //!
-//! Nothing that the scheduler sees tells how long its backlog is, or how large a request. So each
-//! change is tried under several guesses.
+//! Nothing that the scheduler sees tells how long its backlog is, or how large a request. So many
+//! guesses are played, and each change is tried under several of those that behave as it did.
 
 use super::demand::{Bursts, jobs, never_caught_up, scatter};
 use super::observed::Observed;
-use super::scene::Demand;
+use super::scene::{Demand, LoadIndex, Scene};
+use super::simulate::{Outcome, simulate};
 
-struct Guess {
+const TRIED: u64 = 56;
+const KEPT: usize = 21;
+
+/// Requests that take longer than this are taken to be shared by up to so many threads.
+const SHARED_FROM: f64 = 0.0045;
+const SHARED_BY: u32 = 4;
+
+#[derive(Clone, Copy)]
+pub struct Guess {
     /// What each thread lacked, as a multiple of [`likely_lack`].
     lacked: f64,
     /// The CPU time that a thread gives to one request.
     work: f64,
-    /// How many threads, at most, work on a request together.
-    width: u32,
+    /// Decides when the requests arrive.
+    luck: u64,
 }
 
-/// Both are primes, so that steps of any size go through that many.
-pub const COUNT: usize = 7;
-pub const FEW: usize = 3;
+impl Guess {
+    pub const UNTRIED: Self = Self {
+        lacked: 1.0,
+        work: 0.008,
+        luck: 0,
+    };
 
-/// The likeliest first, and then in turns a modest and a greedy one.
-#[rustfmt::skip]
-const GUESSES: [Guess; COUNT] = [
-    Guess { lacked: 1.00, work: 0.008, width: 4 },
-    Guess { lacked: 0.33, work: 0.005, width: 1 },
-    Guess { lacked: 1.45, work: 0.030, width: 4 },
-    Guess { lacked: 0.76, work: 0.002, width: 1 },
-    Guess { lacked: 1.95, work: 0.005, width: 1 },
-    Guess { lacked: 0.53, work: 0.020, width: 4 },
-    Guess { lacked: 1.25, work: 0.003, width: 1 },
-];
+    /// Steps of irrational size spread any number of guesses evenly over both ranges.
+    fn numbered(number: u64, observed: &Observed) -> Self {
+        let offset = observed.row.id.0 as f64 * 0.37;
+        let along = |step: f64| ((number as f64 + 0.5) * step + offset).fract();
+        Self {
+            lacked: 2.4 * along(0.8192).powf(1.3),
+            work: 0.001 * 40_f64.powf(along(0.6710)),
+            luck: number,
+        }
+    }
+
+    pub fn demand(self, observed: &Observed, length: f64) -> Demand {
+        let lacked = self.lacked * likely_lack(observed) * f64::from(observed.threads);
+        let wanted = observed.cpu() / observed.elapsed() + lacked;
+        let width = match self.work > SHARED_FROM {
+            true => observed.threads.min(SHARED_BY),
+            false => 1,
+        };
+        let size = self.work.max(wanted / observed.most_jobs_per_second) * f64::from(width);
+        jobs(observed, 1, |_, random, jobs| {
+            let random = &mut fastrand::Rng::with_seed(random.u64(..) ^ self.luck);
+            let bursts = Bursts { size, width };
+            scatter(wanted * length, bursts, 0.0, length, random, jobs);
+        })
+    }
+}
+
+/// The guesses at one load that behaved most as it did, the most modest first.
+pub struct Plausible {
+    pub load: LoadIndex,
+    guesses: Vec<Guess>,
+}
+
+impl Plausible {
+    /// For each load whose demand is a guess. Each guess is played for `length`.
+    pub fn for_each_load(scene: &Scene, rows: &[Observed], length: f64) -> Vec<Self> {
+        let is_guessed = |&load: &LoadIndex| {
+            matches!(scene.loads[load].demand, Demand::Jobs { .. }) && is_needed(&rows[load])
+        };
+        let guessed: Vec<_> = (0..rows.len()).filter(is_guessed).collect();
+        let mut scene = scene.clone();
+        scene.length = length;
+        // Loads that are behind take all that they can get, so one's guess hardly affects another.
+        let play = |number| {
+            for &load in &guessed {
+                let guess = Guess::numbered(number, &rows[load]);
+                scene.loads[load].demand = guess.demand(&rows[load], length);
+            }
+            scene.luck = number;
+            simulate(&scene)
+        };
+        let numbers = (0..TRIED).filter(|_| !guessed.is_empty());
+        let plays: Vec<_> = numbers.map(play).collect();
+
+        let of_load = |load: LoadIndex| {
+            let misfit = |&it: &u64| misfit(&rows[load], &plays[it as usize].loads[load], length);
+            let mut numbers: Vec<_> = (0..TRIED).collect();
+            numbers.sort_by(|a, b| misfit(a).total_cmp(&misfit(b)));
+            let kept = numbers[..KEPT].iter();
+            let mut guesses = Vec::from_iter(kept.map(|&it| Guess::numbered(it, &rows[load])));
+            guesses.sort_by(|a, b| a.lacked.total_cmp(&b.lacked));
+            Self { load, guesses }
+        };
+        guessed.into_iter().map(of_load).collect()
+    }
+
+    /// The middle one of a part, if they are split into `parts`.
+    pub fn of_part(&self, part: usize, parts: usize) -> Guess {
+        self.guesses[(2 * part + 1) * KEPT / (2 * parts)]
+    }
+}
 
 pub fn is_needed(observed: &Observed) -> bool {
     never_caught_up(observed) && observed.takes_requests && observed.usage.wait_ratio() > 0.1
 }
 
-/// In cores for each thread. The figures were fitted to scenes in which the demand was known.
-fn likely_lack(observed: &Observed) -> f64 {
-    let threads = f64::from(observed.threads);
-    let got = observed.cpu() / observed.elapsed() / threads;
-    // A limit is chosen with the demand in mind. What neighbors leave has nothing to do with it.
-    let (under_limit, beside_neighbors) = (0.12, (0.35 - got / 2.0).max(0.04));
-    let throttled = observed.throttled() / (observed.throttled() + observed.queued());
-    let lack = throttled * under_limit + (1.0 - throttled) * beside_neighbors;
-    // The more often it got to the end of its queue, the less it was short of.
-    let rounds = observed
-        .seconds
-        .iter()
-        .filter_map(|(_, own)| (*own)?.rounds);
-    let sleeps = rounds.map(|(_, sleeps)| f64::from(sleeps)).sum::<f64>() / threads;
-    lack / (0.8 + sleeps / 5.0).clamp(1.0, 4.0)
+/// How unlike the row a play was, as the logarithm of a factor.
+fn misfit(observed: &Observed, played: &Outcome, length: f64) -> f64 {
+    let off = |played: f64, seen: f64| (played / seen).ln().abs();
+    let runnable = (played.cpu + played.queued + played.throttled) / length;
+    // The smaller its requests and the less it lacked, the more often it got to the end of its queue.
+    let (cpu, sleeps) =
+        (observed.rounds()).fold((0.0, 0.0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
+    let (expected, by_chance) = (
+        sleeps * played.cpu / cpu.max(1e-6),
+        f64::from(observed.threads),
+    );
+    // But a backlog that began before the run leaves no sleep, whatever the demand.
+    let of_sleeps = f64::from(sleeps > 0.0) * off(played.sleeps + by_chance, expected + by_chance);
+    of_sleeps + 3.0 * off(runnable, observed.runnable_threads())
 }
 
-pub fn numbered(number: usize, observed: &Observed, length: f64) -> Demand {
-    let guess = &GUESSES[number];
-    let lacked = guess.lacked * likely_lack(observed) * f64::from(observed.threads);
-    let wanted = observed.cpu() / observed.elapsed() + lacked;
-    let width = observed.threads.min(guess.width);
-    let size = guess.work.max(wanted / observed.most_jobs_per_second) * f64::from(width);
-    jobs(observed, 1, |_, random, jobs| {
-        let bursts = Bursts { size, width };
-        scatter(wanted * length, bursts, 0.0, length, random, jobs);
-    })
+/// In cores for each thread. The figures were fitted to scenes in which the demand was known.
+fn likely_lack(observed: &Observed) -> f64 {
+    let got = observed.cpu() / observed.elapsed() / f64::from(observed.threads);
+    // A limit is chosen with the demand in mind. What neighbors leave has nothing to do with it.
+    let (under_limit, beside_neighbors) = (0.11, (0.35 - got / 2.0).max(0.04));
+    let throttled = observed.throttled() / (observed.throttled() + observed.queued());
+    throttled * under_limit + (1.0 - throttled) * beside_neighbors
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::demand::{Bursts, infer, never_caught_up};
 use super::fit::fit_bursts;
-use super::guess;
+use super::guess::Plausible;
 use super::observed::{Observed, Span, always_has_work};
 use super::scene::{Demand, GroupIndex, Load, LoadIndex, Scene, Sharing, TARGET};
 use super::simulate::{MOST_THREADS_BY_TURNS, Play, simulate};
@@ -31,6 +31,9 @@ const PLAYED_SECONDS: f64 = 60.0;
 const PLAYED_SECONDS_BY_TURNS: f64 = 18.0;
 /// Under each guess at a hidden demand, a stretch of this many seconds is played.
 const PLAYED_SECONDS_OF_A_GUESS: f64 = 5.0;
+/// How many guesses a change is tried under. Both are primes, so steps of any size go through all.
+const GUESSES: usize = 7;
+const GUESSES_OVER_A_LONG_RUN: usize = 3;
 /// The repeats of a short run have up to so many lucks, to see how much depends on that.
 const MOST_LUCKS: u32 = 5;
 /// On this many CPUs, one neighbor's bursts are lost among the others', and its average is enough.
@@ -56,6 +59,14 @@ impl Purpose {
         match self {
             Self::Remedy => 30,
             Self::WhatIf => 120,
+        }
+    }
+
+    /// How many the repeats of a run have.
+    fn lucks(self, scene: &Scene, repeats: u32) -> usize {
+        match (self, scene.sharing) {
+            (Self::Remedy, Sharing::ByTurns) => repeats.min(MOST_LUCKS) as usize,
+            _ => 1,
         }
     }
 }
@@ -122,12 +133,20 @@ impl<'a> Model<'a> {
             });
         }
         add_the_rest(&mut scene, &rest, node);
+        let stretch = scene.length.min(PLAYED_SECONDS_OF_A_GUESS);
+        let guessed = match purpose {
+            Purpose::Remedy => Plausible::for_each_load(&scene, &rows, stretch),
+            Purpose::WhatIf => Vec::new(),
+        };
+        for it in &guessed {
+            scene.loads[it.load].demand = it.of_part(0, 1).demand(&rows[it.load], scene.length);
+        }
         for (load, observed) in rows.iter().enumerate() {
             fit_bursts(&mut scene, load, observed, repeats);
         }
         Some(Self {
             node,
-            versions: versions(&scene, &rows, purpose, repeats),
+            versions: versions(&scene, &rows, &guessed, purpose.lucks(&scene, repeats)),
             scene,
             rows,
         })
@@ -150,7 +169,9 @@ impl<'a> Model<'a> {
         let runs_for_long = observed.sleeps.is_none() || observed.work_per_wake_up() >= 0.002;
         let is_behind = observed.takes_requests && never_caught_up(observed);
         let is_busy = observed.runnable_threads() >= 0.8 * f64::from(observed.threads);
-        is_busy && runs_for_long && !is_behind && observed.row.container.is_one_load()
+        let rests = matches!(self.scene.loads[load].demand,
+            Demand::Paced { work, sleep, .. } if sleep > work / 4.0);
+        is_busy && runs_for_long && !rests && !is_behind && observed.row.container.is_one_load()
     }
 
     /// Whether the row never ran out of work, so that nothing tells how much more it wanted.
@@ -161,24 +182,15 @@ impl<'a> Model<'a> {
     }
 }
 
-fn versions(scene: &Scene, rows: &[Observed], purpose: Purpose, repeats: u32) -> Vec<Version> {
-    let is_guessed = |&load: &LoadIndex| {
-        matches!(scene.loads[load].demand, Demand::Jobs { .. }) && guess::is_needed(&rows[load])
-    };
-    let guessed: Vec<_> = (0..rows.len()).filter(is_guessed).collect();
+fn versions(scene: &Scene, rows: &[Observed], guessed: &[Plausible], lucks: usize) -> Vec<Version> {
     let once = rows[TARGET].length();
-    let is_long = once > PLAYED_SECONDS_OF_A_GUESS;
-    let (count, length) = match (purpose, scene.sharing) {
+    let (count, length) = match guessed.first() {
+        None => (lucks, scene.length / lucks as f64),
         // A rare burst of the target's would be missing from most stretches.
-        (Purpose::Remedy, _) if is_long && guessed.first() > Some(&TARGET) => (guess::FEW, once),
-        (Purpose::Remedy, _) if !guessed.is_empty() => {
-            (guess::COUNT, scene.length.min(PLAYED_SECONDS_OF_A_GUESS))
+        Some(it) if it.load != TARGET && once > PLAYED_SECONDS_OF_A_GUESS => {
+            (GUESSES_OVER_A_LONG_RUN, once)
         }
-        (Purpose::Remedy, Sharing::ByTurns) => {
-            let count = repeats.min(MOST_LUCKS);
-            (count as usize, scene.length / f64::from(count))
-        }
-        _ => (1, scene.length),
+        Some(_) => (GUESSES, scene.length.min(PLAYED_SECONDS_OF_A_GUESS)),
     };
     let slices_apart = (scene.length - length) / (count.max(2) - 1) as f64 / Observed::SLICE;
     let version = |number: usize| {
@@ -186,9 +198,10 @@ fn versions(scene: &Scene, rows: &[Observed], purpose: Purpose, repeats: u32) ->
         (scene.length, scene.luck) = (length, number as u64);
         let start = (number as f64 * slices_apart).round() * Observed::SLICE;
         (scene.loads.iter_mut()).for_each(|load| load.demand.skip(start));
-        // Each load goes through the guesses in another order.
-        for (&load, step) in guessed.iter().zip((1..count).cycle()) {
-            scene.loads[load].demand = guess::numbered(number * step % count, &rows[load], length);
+        // Each load goes through its guesses in another order, from the middle one on.
+        for (it, step) in guessed.iter().zip((1..count).cycle()) {
+            let guess = it.of_part((count / 2 + number * step) % count, count);
+            scene.loads[it.load].demand = guess.demand(&rows[it.load], length);
         }
         let baseline = simulate(&scene);
         Version { scene, baseline }
@@ -214,7 +227,14 @@ fn demand_of(rows: &[Observed], load: LoadIndex, node: &Snapshot, repeats: u32) 
     let is_one_of_many = node.cpus_of(target).len() >= MANY_CPUS || observed.usage.cores() > 4.0;
     let is_one_of_many = is_one_of_many || !observed.row.container.is_one_load();
     if load != TARGET && is_one_of_many && !shares_quota {
-        let threads = (observed.cpu() + observed.queued()) / observed.elapsed();
+        // A host's daemons have only so much to do, however long they were kept from it.
+        let has_more = observed.row.container.is_one_load()
+            || always_has_work(observed.row, &observed.usage, &node.excerpt);
+        let wanted = match has_more {
+            true => observed.queued(),
+            false => observed.queued().min(observed.cpu() / 3.0),
+        };
+        let threads = (observed.cpu() + wanted) / observed.elapsed();
         return Demand::Constant { threads };
     }
     infer(observed, Bursts::as_seen(observed), repeats)

@@ -153,6 +153,12 @@ impl<'a> Observed<'a> {
         saturated.get(saturated.len() / 5).copied().unwrap_or(0)
     }
 
+    /// What its busiest group of threads ran in each second, and how often that slept.
+    pub fn rounds(&self) -> impl Iterator<Item = (f64, f64)> {
+        let rounds = self.seconds.iter().filter_map(|(_, own)| (*own)?.rounds);
+        rounds.map(|(cpu, sleeps)| (cpu.as_secs_f64(), f64::from(sleeps)))
+    }
+
     /// The CPU time that a thread uses between two sleeps.
     pub fn work_per_wake_up(&self) -> f64 {
         match self.sleeps {

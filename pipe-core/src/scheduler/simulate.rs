@@ -24,6 +24,8 @@ pub struct Outcome {
     pub throttled: f64,
     pub queued: f64,
     pub frozen: f64,
+    /// How often a thread ran out of work.
+    pub sleeps: f64,
     pub freezes: Delays,
     /// Those of all its threads, in a play by turns.
     pub turn_waits: Option<Delays>,
@@ -76,6 +78,7 @@ fn play(scene: &Scene, mut threads: impl Threads) -> Play {
         let step = step.min(scene.length - now).max(INSTANT);
 
         for (load, tally) in tallies.iter_mut().enumerate() {
+            tally.count_sleeps(threads.runnable(load));
             match threads.runnable(load) {
                 runnable if stopped[load] && runnable > 0.0 => tally.stay_frozen(step, runnable),
                 runnable => tally.run(step, runnable, threads.cores(load)),
@@ -105,12 +108,18 @@ fn play(scene: &Scene, mut threads: impl Threads) -> Play {
 struct Tally {
     /// Indexes of the quotas over it, nearest first.
     quotas: Vec<usize>,
+    runnable: f64,
     frozen_for: f64,
     froze_in_period: bool,
     outcome: Outcome,
 }
 
 impl Tally {
+    fn count_sleeps(&mut self, runnable: f64) {
+        self.outcome.sleeps += (self.runnable - runnable).max(0.0);
+        self.runnable = runnable;
+    }
+
     fn stay_frozen(&mut self, step: f64, runnable: f64) {
         self.outcome.throttled += runnable * step;
         self.outcome.frozen += step;

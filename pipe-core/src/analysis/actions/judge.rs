@@ -40,6 +40,12 @@ const MOST_OF_THE_JOB: Goal = Goal {
     points: 0.2,
     stall: 0.5,
 };
+/// Where nothing does more, this still counts for more than a shorter stall alone.
+const PART_OF_THE_JOB: Goal = Goal {
+    share: 0.47,
+    points: 0.18,
+    stall: 1.1,
+};
 
 pub struct Judge<'a> {
     model: &'a Model<'a>,
@@ -69,8 +75,8 @@ impl<'a> Judge<'a> {
     }
 
     /// `drafts` are one change in rising sizes. Offers the first that does the job or, if none
-    /// does, the first that does nearly as well as any. Where the forecast for that one is in doubt,
-    /// a size near it may take its place. Says whether it offered one.
+    /// does, the first that does part of it and nearly as well as any. Where the forecast for
+    /// that one is in doubt, a size near it may take its place. Says whether it offered one.
     pub fn offer<'d>(&mut self, kind: Kind, drafts: impl IntoIterator<Item = Draft<'d>>) -> bool {
         let (mut allowed, mut smallest) = (Vec::new(), None);
         for tried in drafts.into_iter().map(forecast) {
@@ -91,7 +97,9 @@ impl<'a> Judge<'a> {
         let gain = |tried: &Tried| self.gain(tried.after.expected[TARGET]);
         let most = allowed.iter().map(gain).fold(0.0, f64::max);
         let nearly_best = || allowed.iter().position(|it| gain(it) >= 0.85 * most);
-        let Some(fitting) = smallest.or_else(nearly_best) else {
+        let does_part = |it: &Tried| self.reaches(PART_OF_THE_JOB, it.after.expected[TARGET]);
+        let next_best = || nearly_best().max(allowed.iter().position(does_part));
+        let Some(fitting) = smallest.or_else(next_best) else {
             return false;
         };
         let tried = self.pruned(self.firmest_near(fitting, allowed));
@@ -175,6 +183,7 @@ impl<'a> Judge<'a> {
             (
                 !is_ready,
                 !is_enough,
+                !self.reaches(PART_OF_THE_JOB, after),
                 !action.has_command(),
                 (-score * 1000.0) as i64,
             )

@@ -17,7 +17,7 @@ use crate::model::snapshot::{Row, Snapshot};
 use crate::scheduler::{Model, Purpose};
 use judge::Judge;
 
-/// Looking for a row's actions takes up to a second, so only this many rows get them.
+/// Looking for a row's actions takes hundreds of plays, so only this many rows get them.
 pub const MAX_ADVISED: usize = 24;
 
 /// Gives actions to the rows that waited longest. `snapshots` are those that were reported on.
@@ -65,16 +65,11 @@ pub fn actions(row: &Row, advice: &Advice, node: &Snapshot, budget: Duration) ->
     offer(Kind::Policy, priority::normal_policy(&run));
     offer(Kind::Limit, priority::cap_rivals(&run));
     let elsewhere = placement::onto_other_cpus(&run);
-    let also_heavier = elsewhere.last().map(priority::heavier).unwrap_or_default();
-    let giving_way = elsewhere
-        .last()
-        .map(priority::behind_all)
-        .unwrap_or_default();
-    if !offer(
-        Kind::Cpus,
-        elsewhere.into_iter().chain(also_heavier).collect(),
-    ) {
-        offer(Kind::Cpus, giving_way);
+    if let Some(widest) = elsewhere.last().cloned() {
+        let drafts = elsewhere.into_iter().chain(priority::heavier(&widest));
+        if !offer(Kind::Cpus, drafts.collect()) {
+            offer(Kind::Cpus, priority::behind_all(&widest));
+        }
     }
     offer(Kind::Move, placement::apart(&run, budget));
     judge.ranked()

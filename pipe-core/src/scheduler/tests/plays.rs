@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::scene::{Demand, Job, Load, Scene, Sharing};
-use super::simulate::{Outcome, simulate};
 use crate::fixtures::ms;
 use crate::model::excerpt::lineage;
 use crate::model::scheduling::Settings;
+use crate::scheduler::scene::{Demand, Job, Load, Scene, Sharing};
+use crate::scheduler::simulate::{Outcome, simulate};
 
 const SPIN: Demand = Demand::Constant { threads: 1.0 };
 

@@ -1,0 +1,110 @@
+//! What the model makes of a recorded run.
+
+use std::time::Duration;
+
+use crate::fixtures::*;
+use crate::model::detail::{Detail, ThreadGroup, ThreadName};
+use crate::model::identity::CgroupId;
+use crate::model::sample::Sample;
+use crate::model::scheduling::Threads;
+use crate::scheduler::{Demand, Model, Purpose, TARGET};
+
+/// Of the row `/a`.
+fn with_model<T>(samples: Vec<Sample>, look: impl FnOnce(&Model) -> T) -> T {
+    let node = snapshot(samples, &[]);
+    let row = node.rows.iter().find(|it| it.container.cgroup == "/a");
+    look(&Model::of(row.unwrap(), &node, Purpose::Remedy).unwrap())
+}
+
+fn limited(cores: f64, threads: Threads) -> Sample {
+    (second().describing(1, host("/a").limited_to(cores)))
+        .quota("/a", cores, 10)
+        .threads(1, threads)
+}
+
+#[test]
+fn a_host_that_was_kept_waiting_wants_little_more_than_it_got() {
+    let wanted_by_host = |milliseconds_waited| {
+        let sample = (second().describing(1, host("/a")).describing(2, host("/")))
+            .setting("/a", |_| {})
+            .threads(1, spinning(1, &[0]))
+            .with(ran(1, 970).often_behind(2, 30, ms(1)))
+            .with(ran(2, 30).often_behind(1, milliseconds_waited, ms(1)));
+        with_model(sample.lasting(6), |it| it.scene.loads[1].demand.threads())
+    };
+    assert!((wanted_by_host(200) - 0.04).abs() < 1e-3);
+    // Whatever never runs out of work there would use all that it waited.
+    assert!((wanted_by_host(970) - 1.0).abs() < 1e-3);
+}
+
+#[test]
+fn queueing_that_came_with_the_throttling_goes_with_it() {
+    let activity = ran(1, 100).frozen(82, 1, 1).woken_in(80);
+    let sample = limited(0.1, spinning(1, &[0])).with(activity);
+    let after = with_model(sample.lasting(6), |model| {
+        let mut lifted = model.scene.clone();
+        lifted.groups[model.scene.loads[TARGET].group]
+            .settings
+            .quota = Some(ms(105));
+        model.forecast(&lifted).expected[TARGET].wait_ratio
+    });
+    assert!(after < 0.06, "{after}");
+}
+
+#[test]
+fn a_service_that_often_slept_before_it_fell_behind_has_small_requests() {
+    let usual_request = |sleeps| {
+        let threads = Threads {
+            sleeps_ever: 100_000,
+            ..spinning(1, &[0])
+        };
+        let sample = limited(0.3, threads).with(ran(1, 300).frozen(70, 1, 1));
+        let mut samples = sample.lasting(5);
+        for (sample, sleeps) in samples.iter_mut().zip([sleeps, 0, 0, 0, 0]) {
+            sample.detail = Some(Box::new(Detail {
+                threads: Some(vec![one_thread(ms(300), sleeps)]),
+                ..Detail::default()
+            }));
+        }
+        with_model(samples, |model| {
+            let mut sizes = Vec::from_iter(model.versions.iter().map(|version| {
+                let Demand::Jobs { jobs, .. } = &version.scene.loads[TARGET].demand else {
+                    panic!("it is taken for a computation");
+                };
+                jobs.iter().map(|it| it.work).sum::<f64>() / jobs.len() as f64
+            }));
+            sizes.sort_by(f64::total_cmp);
+            sizes[sizes.len() / 2]
+        })
+    };
+    let (often, once) = (usual_request(25), usual_request(1));
+    assert!(often * 2.0 < once, "{often} and {once}");
+}
+
+fn one_thread(cpu: Duration, sleeps: u32) -> ThreadGroup {
+    ThreadGroup {
+        cgroup: CgroupId(1),
+        name: ThreadName::rest(),
+        living: 1,
+        ended: 0,
+        slept: sleeps.min(1),
+        sleeps,
+        cpu,
+        waited: ms(1000) - cpu,
+        throttled_period_cpu: None,
+    }
+}
+
+#[test]
+fn a_loop_that_rests_is_no_batch_work_however_long_it_waits() {
+    let is_batch = |threads, milliseconds_waited| {
+        let activity = ran(1, 100).often_behind(2, 10, ms(milliseconds_waited) / 10);
+        let sample = (second().describing(1, host("/a")).describing(2, host("/b")))
+            .threads(1, threads)
+            .with(activity)
+            .with(ran(2, 900));
+        with_model(sample.lasting(6), |it| it.is_batch(TARGET))
+    };
+    assert!(is_batch(spinning(1, &[0]), 900));
+    assert!(!is_batch(waking(1, 10, &[0]), 800));
+}
