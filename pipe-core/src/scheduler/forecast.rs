@@ -157,7 +157,7 @@ impl Model<'_> {
 /// periods of different quotas happen to line up. So such queueing goes when the throttling does.
 fn lasting_after_thaw(before: &Outcome, after: &Outcome) -> f64 {
     const FADES_OVER: f64 = 0.3;
-    let frozen = |it: &Outcome| it.throttled / (it.cpu + it.queued + it.throttled).max(1e-6);
+    let frozen = |it: &Outcome| it.throttled / it.runnable().max(1e-6);
     (-(frozen(before) - frozen(after)).max(0.0) / FADES_OVER).exp()
 }
 

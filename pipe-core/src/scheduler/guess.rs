@@ -72,30 +72,39 @@ impl Plausible {
             matches!(scene.loads[load].demand, Demand::Jobs { .. }) && is_needed(&rows[load])
         };
         let guessed: Vec<_> = (0..rows.len()).filter(is_guessed).collect();
+        if guessed.is_empty() {
+            return Vec::new();
+        }
         let mut scene = scene.clone();
         scene.length = length;
+        let mut tried = vec![Vec::new(); guessed.len()];
         // Loads that are behind take all that they can get, so one's guess hardly affects another.
-        let play = |number| {
+        for number in 0..TRIED {
+            let guess_at = |load: LoadIndex| Guess::numbered(number, &rows[load]);
             for &load in &guessed {
-                let guess = Guess::numbered(number, &rows[load]);
-                scene.loads[load].demand = guess.demand(&rows[load], length);
+                scene.loads[load].demand = guess_at(load).demand(&rows[load], length);
             }
             scene.luck = number;
-            simulate(&scene)
-        };
-        let numbers = (0..TRIED).filter(|_| !guessed.is_empty());
-        let plays: Vec<_> = numbers.map(play).collect();
+            let play = simulate(&scene);
+            for (&load, tried) in guessed.iter().zip(&mut tried) {
+                tried.push((
+                    misfit(&rows[load], &play.loads[load], length),
+                    guess_at(load),
+                ));
+            }
+        }
+        let of_loads = guessed.into_iter().zip(tried);
+        of_loads
+            .map(|(load, tried)| Self::best_of(load, tried))
+            .collect()
+    }
 
-        let of_load = |load: LoadIndex| {
-            let misfit = |&it: &u64| misfit(&rows[load], &plays[it as usize].loads[load], length);
-            let mut numbers: Vec<_> = (0..TRIED).collect();
-            numbers.sort_by(|a, b| misfit(a).total_cmp(&misfit(b)));
-            let kept = numbers[..KEPT].iter();
-            let mut guesses = Vec::from_iter(kept.map(|&it| Guess::numbered(it, &rows[load])));
-            guesses.sort_by(|a, b| a.lacked.total_cmp(&b.lacked));
-            Self { load, guesses }
-        };
-        guessed.into_iter().map(of_load).collect()
+    /// Each guess comes with its [`misfit`].
+    fn best_of(load: LoadIndex, mut tried: Vec<(f64, Guess)>) -> Self {
+        tried.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let mut guesses = Vec::from_iter(tried[..KEPT].iter().map(|it| it.1));
+        guesses.sort_by(|a, b| a.lacked.total_cmp(&b.lacked));
+        Self { load, guesses }
     }
 
     /// The middle one of a part, if they are split into `parts`.
@@ -111,7 +120,7 @@ pub fn is_needed(observed: &Observed) -> bool {
 /// How unlike the row a play was, as the logarithm of a factor.
 fn misfit(observed: &Observed, played: &Outcome, length: f64) -> f64 {
     let off = |played: f64, seen: f64| (played / seen).ln().abs();
-    let runnable = (played.cpu + played.queued + played.throttled) / length;
+    let runnable = played.runnable() / length;
     // The smaller its requests and the less it lacked, the more often it got to the end of its queue.
     let (cpu, sleeps) =
         (observed.rounds()).fold((0.0, 0.0), |sum, it| (sum.0 + it.0, sum.1 + it.1));

@@ -34,6 +34,12 @@ pub struct Outcome {
     pub throttled_periods: u32,
 }
 
+impl Outcome {
+    pub fn runnable(&self) -> f64 {
+        self.cpu + self.queued + self.throttled
+    }
+}
+
 pub fn simulate(scene: &Scene) -> Play {
     match scene.sharing == Sharing::ByTurns && scene.threads() <= MOST_THREADS_BY_TURNS {
         true => play(scene, Turns::new(scene)),
@@ -78,10 +84,11 @@ fn play(scene: &Scene, mut threads: impl Threads) -> Play {
         let step = step.min(scene.length - now).max(INSTANT);
 
         for (load, tally) in tallies.iter_mut().enumerate() {
-            tally.count_sleeps(threads.runnable(load));
-            match threads.runnable(load) {
-                runnable if stopped[load] && runnable > 0.0 => tally.stay_frozen(step, runnable),
-                runnable => tally.run(step, runnable, threads.cores(load)),
+            let runnable = threads.runnable(load);
+            tally.count_sleeps(runnable);
+            match stopped[load] && runnable > 0.0 {
+                true => tally.stay_frozen(step, runnable),
+                false => tally.run(step, runnable, threads.cores(load)),
             }
         }
         threads.pass(step);
