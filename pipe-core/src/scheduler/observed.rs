@@ -20,8 +20,18 @@ pub struct Span<'a> {
 }
 
 impl<'a> Span<'a> {
-    pub fn of(row: &Row, seconds: Vec<&'a Second>, excerpt: &Excerpt) -> Self {
-        let own = excerpt.rows.get(&row.id).map_or(&[][..], |it| &it.seconds);
+    pub fn of(row: &Row, mut seconds: Vec<&'a Second>, excerpt: &Excerpt) -> Self {
+        let mut own = excerpt.rows.get(&row.id).map_or(&[][..], |it| &it.seconds);
+        // A row that starts at the end of a second may first run in the next.
+        if let [first, next, ..] = own
+            && let [start, _, ..] = seconds[..]
+            && start.number == first.number
+            && first.cpu.is_zero()
+            && !next.cpu.is_zero()
+        {
+            seconds.remove(0);
+            own = &own[1..];
+        }
         let used = |second: Option<&&Second>, own: Option<&RowSecond>| {
             let own = own.filter(|own| Some(own.number) == second.map(|it| it.number));
             own.map_or(Vec::new(), |own| own.cpu_slices.to_vec())
@@ -145,9 +155,17 @@ impl<'a> Observed<'a> {
         self.usage.runnable().as_secs_f64() / self.elapsed()
     }
 
-    /// How many threads always had work, in four seconds of five.
+    /// How many threads always had work, in four of five seconds that the row lasted through.
     pub fn saturated_threads(&self) -> u32 {
-        let counts = self.seconds.iter().filter_map(|(_, own)| (*own)?.threads);
+        let is_idle = |slice: Option<&u32>| slice.is_none_or(|&used| used == 0);
+        let mut own = Vec::from_iter(self.seconds.iter().filter_map(|(_, own)| *own));
+        if own.len() > 1 && is_idle(own[0].cpu_slices.first()) {
+            own.remove(0);
+        }
+        if own.len() > 1 {
+            own.pop_if(|last| is_idle(last.cpu_slices.last()));
+        }
+        let counts = own.iter().filter_map(|it| it.threads);
         let mut saturated: Vec<_> = counts.map(|it| it.saturated).collect();
         saturated.sort_unstable();
         saturated.get(saturated.len() / 5).copied().unwrap_or(0)
@@ -216,8 +234,8 @@ fn runnable_while_it_lasted(row: &Row, excerpt: &Excerpt) -> Option<f64> {
     let (first, last) = (own.first()?, own.last()?);
     let lasted = |second: &&Second| (first.number..=last.number).contains(&second.number);
     let seconds: Vec<_> = excerpt.seconds.iter().filter(lasted).collect();
-    let slices: usize = seconds.iter().map(|it| usize::from(it.slices)).sum();
     let span = Span::of(row, seconds, excerpt);
+    let slices: usize = span.seconds.iter().map(|it| usize::from(it.slices)).sum();
     // It had only a part of its first slice, and of its last.
     let slices = slices.checked_sub(span.slices_before + span.slices_after + 1);
     let slices = slices.filter(|&it| it >= 2)?;

@@ -1,5 +1,6 @@
 //! What the model makes of a recorded run.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use crate::fixtures::*;
@@ -49,6 +50,31 @@ fn queueing_that_came_with_the_throttling_goes_with_it() {
         model.forecast(&lifted).expected[TARGET].wait_ratio
     });
     assert!(after < 0.06, "{after}");
+}
+
+#[test]
+fn a_computation_is_known_for_one_wherever_in_a_second_it_starts_and_ends() {
+    let during = |slices: Range<usize>| {
+        let used = std::array::from_fn(|at| 40 * u32::from(slices.contains(&at)));
+        match slices.len() as u32 {
+            0 => ran(1, 0).woken_in(20),
+            periods => ran(1, 0).in_slices(used).frozen_in(periods, 93, 2, 20),
+        }
+    };
+    let whole = limited(0.4, spinning(20, &[0, 1])).with(during(0..10));
+    for (start, end) in (0..=10).flat_map(|start| [1, 5, 9].map(|end| (start, end))) {
+        let mut samples = whole.clone().lasting(4);
+        for (at, slices) in [(0, start..10), (3, 0..end)] {
+            let threads = &mut samples[at].scheduling.as_mut().unwrap().threads[0].1;
+            threads.saturated = if slices.len() < 9 { 0 } else { 20 };
+            samples[at].activity = vec![during(slices)];
+        }
+        let demand = with_model(samples, |it| it.scene.loads[TARGET].demand.clone());
+        assert!(
+            matches!(demand, Demand::Constant { threads: 17.0.. }),
+            "from slice {start} to {end}"
+        );
+    }
 }
 
 #[test]
