@@ -224,11 +224,12 @@ impl PerCpuCounters {
     }
 
     /// The line, from the start of the set, and the way of a counter's spare. The first counter to
-    /// need a spare keeps it for the generation.
+    /// need a spare keeps it for the generation. Neighboring slices and buckets share a line, so
+    /// that the hooks and the agent touch few.
     #[inline(always)]
     pub fn spare_of(self, key: Key) -> (u32, u32) {
-        let hash = key.0.wrapping_mul(0x9e37_79b1) >> 18;
-        let (line, way) = (hash / WAYS as u32, hash % WAYS as u32);
+        let hash = (key.0 / WAYS as u32).wrapping_mul(0x9e37_79b1) >> 18;
+        let (line, way) = (hash / WAYS as u32, (hash + key.0) % WAYS as u32);
         (self.lines + (line & (self.lines / 4 - 1)), way)
     }
 }

@@ -10,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::churn::Churn;
 use super::directory::{Directory, OTHER, Renamed};
 use super::fold::{Delta, add_wakeups, all_slices, fold};
+use super::ranking::Names;
 use super::series::{Scraped, Series};
 use crate::model::cause::ByCause;
 use crate::model::container::ContainerId;
@@ -88,14 +89,11 @@ impl Counters {
         // Churn shows in how many are new, so all are entered before any is named as a culprit.
         deltas.iter().for_each(|delta| _ = self.series(delta.id));
         let names = self.charge_culprits(&deltas);
-        let mut blame = Vec::new();
+        let mut by_name = names.summing();
         for delta in &deltas {
             self.node_waited += delta.waited;
-            let culprits = delta.culprits.iter();
-            blame.clear();
-            blame.extend(culprits.filter_map(|(id, held)| Some((names.get(id)?, *held))));
-            self.series(delta.id)
-                .add(delta, &mut blame, sample.duration);
+            let blame = by_name(&delta.culprits);
+            self.series(delta.id).add(delta, blame, sample.duration);
         }
         for &(cgroup, time) in sample.interrupted.iter().flatten() {
             self.series(self.directory.container_of(cgroup))
@@ -168,7 +166,7 @@ impl Counters {
     }
 
     /// Returns the names of those that have one to go by. One on probation goes by an ancestor's.
-    fn charge_culprits(&mut self, victims: &[Delta]) -> FxHashMap<ContainerId, Arc<CulpritName>> {
+    fn charge_culprits(&mut self, victims: &[Delta]) -> Names {
         let mut caused = FxHashMap::<_, Duration>::default();
         for &(id, held) in victims.iter().flat_map(|it| &it.culprits) {
             *caused.entry(id).or_default() += held;
@@ -181,7 +179,7 @@ impl Counters {
                 false => Some((id, self.culprit_name(id)?)),
             }
         };
-        caused.into_keys().filter_map(name).collect()
+        Names::new(caused.into_keys().filter_map(name))
     }
 
     fn culprit_name(&mut self, id: ContainerId) -> Option<Arc<CulpritName>> {

@@ -6,7 +6,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
+
 use crate::model::cause::ratio;
+use crate::model::container::ContainerId;
 use crate::model::metrics::{CulpritName, LINGER};
 
 const PLACES: usize = 5;
@@ -25,6 +28,50 @@ const FORGOTTEN: Duration = Duration::from_secs(600);
 /// Names are interned: equal ones are the same allocation.
 pub type Blame<'a> = (&'a Arc<CulpritName>, Duration);
 
+/// The names that one sample's culprits go by. Several containers may share one.
+#[derive(Default)]
+pub struct Names {
+    /// Positions in `names`.
+    of_culprits: FxHashMap<ContainerId, usize>,
+    names: Vec<Arc<CulpritName>>,
+}
+
+impl Names {
+    pub fn new(culprits: impl Iterator<Item = (ContainerId, Arc<CulpritName>)>) -> Self {
+        let (mut all, mut positions) = (Self::default(), FxHashMap::default());
+        for (id, name) in culprits {
+            let position = positions.entry(Arc::as_ptr(&name)).or_insert_with(|| {
+                all.names.push(name);
+                all.names.len() - 1
+            });
+            all.of_culprits.insert(id, *position);
+        }
+        all
+    }
+
+    /// Returns a function that sums one victim's culprits by name. It leaves out those with none.
+    pub fn summing<'a>(&'a self) -> impl FnMut(&[(ContainerId, Duration)]) -> Vec<Blame<'a>> {
+        // Where each name was in the last sum that had it.
+        let mut last_positions = vec![0; self.names.len()];
+        move |culprits| {
+            let mut blame = Vec::<Blame>::with_capacity(culprits.len());
+            for (id, held) in culprits {
+                let Some(&at) = self.of_culprits.get(id) else {
+                    continue;
+                };
+                match blame.get_mut(last_positions[at]) {
+                    Some((name, sum)) if std::ptr::eq(*name, &self.names[at]) => *sum += *held,
+                    _ => {
+                        last_positions[at] = blame.len();
+                        blame.push((&self.names[at], *held));
+                    }
+                }
+            }
+            blame
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Ranking {
     entries: Vec<CulpritSeries>,
@@ -42,17 +89,9 @@ struct CulpritSeries {
 }
 
 impl Ranking {
-    /// Counts one sample's blame, and returns the part that no named culprit took.
-    pub fn add(&mut self, blame: &mut Vec<Blame>, elapsed: Duration) -> Duration {
-        blame.sort_unstable_by_key(|(name, _)| Arc::as_ptr(name));
-        blame.dedup_by(|next, kept| {
-            let same = Arc::ptr_eq(next.0, kept.0);
-            if same {
-                kept.1 += next.1;
-            }
-            same
-        });
-
+    /// Counts one sample's blame, which has each name once. Returns the part that no named culprit
+    /// took.
+    pub fn add(&mut self, mut blame: Vec<Blame>, elapsed: Duration) -> Duration {
         let weight = ratio(elapsed, MEMORY).min(1.0);
         for entry in &mut self.entries {
             let is_its = |(name, _): &Blame| entry.has_place && Arc::ptr_eq(name, &entry.name);
@@ -67,16 +106,18 @@ impl Ranking {
             *time += elapsed;
             *time < LINGER
         });
-        while let Some(at) = (0..blame.len())
-            .filter(|&at| !self.is_absent(blame[at].0))
-            .max_by_key(|&at| (blame[at].1, blame[at].0))
-            && self.admit(blame[at], elapsed)
-        {
+        let mut of_absent = Duration::ZERO;
+        while let Some(at) = (0..blame.len()).max_by_key(|&at| (blame[at].1, blame[at].0)) {
+            if self.is_absent(blame[at].0) {
+                of_absent += blame[at].1;
+            } else if !self.admit(blame[at], elapsed) {
+                break;
+            }
             blame.swap_remove(at);
         }
         let left = self.entries.extract_if(.., |entry| entry.may_leave());
         (self.absent).extend(left.map(|entry| (entry.name, Duration::ZERO)));
-        blame.iter().map(|&(_, held)| held).sum()
+        blame.iter().map(|&(_, held)| held).sum::<Duration>() + of_absent
     }
 
     /// Adds what another ranking counted, and returns the part that has no place in this one.

@@ -101,7 +101,7 @@ impl Series {
     }
 
     /// `blame` leaves out the culprits that have no name to go by.
-    pub fn add(&mut self, delta: &Delta, blame: &mut Vec<Blame>, elapsed: Duration) {
+    pub fn add(&mut self, delta: &Delta, blame: Vec<Blame>, elapsed: Duration) {
         let named: Duration = blame.iter().map(|&(_, held)| held).sum();
         let unranked = self.ranking.add(blame, elapsed);
         self.wall_owed += delta.throttled_wall;
@@ -128,7 +128,7 @@ impl Series {
 
     /// Stands in for [`Self::add`] in a sample in which it neither ran nor waited.
     pub fn rest(&mut self, elapsed: Duration) {
-        self.ranking.add(&mut Vec::new(), elapsed);
+        self.ranking.add(Vec::new(), elapsed);
     }
 
     /// Ends a sample. `slices` is `None` once it has no cgroup.

@@ -11,11 +11,43 @@ use crate::model::stall::{Delays, Length, Stall};
 /// Where the delays of each cause are summed.
 pub trait DelaySink {
     fn of(&mut self, cause: Cause) -> &mut Delays;
+
+    /// The arrivals that meet the `whole` of a wait and the `rest` of it, shared among its causes.
+    fn meet_parts(&mut self, wait: Option<Length>, whole: f64, rest: f64, parts: &[Part]) {
+        for part in parts {
+            part.meet(self.of(part.cause), wait, whole, rest);
+        }
+    }
+}
+
+/// One cause's part in all the waits of a sample.
+pub struct Part {
+    cause: Cause,
+    share: f64,
+    longest: Option<Length>,
+}
+
+impl Part {
+    fn meet(&self, delays: &mut Delays, wait: Option<Length>, whole: f64, rest: f64) {
+        delays.meet(
+            wait.min(self.longest),
+            self.share * whole,
+            self.share * rest,
+        );
+    }
 }
 
 impl DelaySink for Delays {
     fn of(&mut self, _: Cause) -> &mut Delays {
         self
+    }
+
+    /// Most waits are short enough to have any cause, and then their shares come together again.
+    fn meet_parts(&mut self, wait: Option<Length>, whole: f64, rest: f64, parts: &[Part]) {
+        match parts.iter().all(|part| wait <= part.longest) {
+            true => self.meet(wait, whole, rest),
+            false => (parts.iter()).for_each(|part| part.meet(self, wait, whole, rest)),
+        }
     }
 }
 
@@ -68,26 +100,20 @@ pub fn meet(delta: &Delta, elapsed: Duration, delays: &mut impl DelaySink) -> Du
     // A slow wake-up onto an idle CPU has no wait, so those take the place of the shortest.
     let mut left = wake_ups * (1.0 - slow_share);
     let (per_wake_up, per_second) = (while_asleep / wake_ups, while_queued / wait_time);
-    let met = Vec::from_iter(waits.iter().map(|wait| {
+    let parts = Vec::from_iter(causes.into_iter().filter_map(|cause| {
+        let waited = delta.waited[cause].as_secs_f64();
+        (waited > 0.0 && wait_time > 0.0).then(|| Part {
+            cause,
+            share: waited / queued,
+            // Single waits have no cause, but a minor one cannot have made a wait over its total.
+            longest: Length::of(if Some(cause) == main { longest } else { waited }),
+        })
+    }));
+    for wait in waits.iter().filter(|_| !parts.is_empty()) {
         let woken = wait.count.min(left);
         left -= woken;
-        (
-            Length::of(wait.seconds),
-            per_wake_up * woken,
-            per_second * wait.time(),
-        )
-    }));
-    for cause in causes {
-        let waited = delta.waited[cause].as_secs_f64();
-        if waited == 0.0 || wait_time == 0.0 {
-            continue;
-        }
-        let (share, delays) = (waited / queued, delays.of(cause));
-        // Single waits have no cause, but a minor one cannot have made a wait over its total.
-        let longest = Length::of(if Some(cause) == main { longest } else { waited });
-        for &(length, whole, rest) in &met {
-            delays.meet(length.min(longest), share * whole, share * rest);
-        }
+        let (whole, rest) = (per_wake_up * woken, per_second * wait.time());
+        delays.meet_parts(Length::of(wait.seconds), whole, rest, &parts);
     }
     Duration::try_from_secs_f64(frozen + unfrozen).unwrap_or_default()
 }

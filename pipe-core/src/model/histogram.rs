@@ -53,17 +53,24 @@ impl Histogram {
     pub fn of_kernel_counts(counts: &[u32; kernel::COUNT]) -> Self {
         let mut used = [(Bucket(0), 0); kernel::COUNT];
         let mut length = 0;
-        // Which buckets are in use cannot be predicted, so a branch would cost more than a store.
-        for (index, &count) in counts.iter().enumerate() {
-            used[length] = (Bucket::of_kernel_bucket(index), count);
-            length += usize::from(count != 0);
+        // Most stretches are empty. Within the others, which buckets are in use cannot be
+        // predicted, so a branch would cost more than a store.
+        const _: () = assert!(kernel::COUNT.is_multiple_of(16));
+        let stretches = (0..).step_by(16).zip(counts.as_chunks::<16>().0);
+        for (first, counts) in stretches.filter(|(_, it)| it.iter().fold(0, |a, b| a | b) != 0) {
+            for (index, &count) in (first..).zip(counts) {
+                used[length] = (Bucket::of_kernel_bucket(index), count);
+                length += usize::from(count != 0);
+            }
         }
+        let Some((longest, _)) = used[..length].last() else {
+            return Self::default();
+        };
         let mut buckets = Vec::with_capacity(length + USUAL_BUCKETS);
         buckets.extend_from_slice(&used[..length]);
-        let max = buckets.last().map(|(bucket, _)| bucket.upper_bound());
         Self {
             buckets,
-            max: max.unwrap_or_default(),
+            max: longest.upper_bound(),
         }
     }
 
@@ -80,10 +87,22 @@ impl Histogram {
     }
 
     pub fn merge(&mut self, other: &Self) {
-        for &(bucket, count) in &other.buckets {
-            self.count_in(bucket, count);
-        }
         self.max = self.max.max(other.max);
+        // From the end, so that each bucket moves once.
+        let (mut ours, buckets) = (self.buckets.len(), &mut self.buckets);
+        buckets.extend_from_slice(&other.buckets);
+        for (before, &theirs) in other.buckets.iter().enumerate().rev() {
+            while ours > 0 && buckets[ours - 1].0 > theirs.0 {
+                buckets[ours + before] = buckets[ours - 1];
+                ours -= 1;
+            }
+            buckets[ours + before] = theirs;
+        }
+        buckets.dedup_by(|next, kept| {
+            let is_same = next.0 == kept.0;
+            kept.1 = kept.1.saturating_add(if is_same { next.1 } else { 0 });
+            is_same
+        });
     }
 
     fn count_in(&mut self, bucket: Bucket, count: u32) {

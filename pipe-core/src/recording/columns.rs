@@ -34,6 +34,7 @@ impl Sink {
             .expect("wire types have known lengths, and a Vec takes every write");
     }
 
+    #[inline]
     pub fn duration(&mut self, duration: Duration) {
         self.put(Column::Nanoseconds, nanoseconds(duration));
     }

@@ -1,6 +1,5 @@
 //! The payload of a sample frame: a [`Sample`] without its changes of name and its scheduling.
 
-use std::iter;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustc_hash::FxHashMap;
@@ -127,13 +126,15 @@ type Positions = FxHashMap<CgroupId, u32>;
 fn mentioned(sample: &Sample) -> (Vec<CgroupId>, Positions) {
     let activity = sample.activity.iter().map(|a| (a.cgroup, &a.waited));
     let waits = sample.worst_waits.iter().chain(&sample.unfinished_waits);
-    let mut positions: Positions = activity
-        .chain(waits.map(|wait| (wait.cgroup, &wait.waited)))
-        .flat_map(|(id, waited)| iter::once(id).chain(waited.holders.iter().map(|held| held.0)))
-        .chain(sample.interrupted.iter().flatten().map(|&(id, _)| id))
-        .chain((sample.merged.iter().flat_map(|it| &it.unlisted)).map(|&(id, _)| id))
-        .map(|id| (id, 0))
-        .collect();
+    let mut positions = Positions::default();
+    positions.reserve(sample.activity.len());
+    let mut mention = |id| _ = positions.entry(id).or_default();
+    for (id, waited) in activity.chain(waits.map(|wait| (wait.cgroup, &wait.waited))) {
+        mention(id);
+        waited.holders.iter().for_each(|held| mention(held.0));
+    }
+    let unlisted = sample.merged.iter().flat_map(|it| &it.unlisted);
+    (sample.interrupted.iter().flatten().chain(unlisted)).for_each(|it| mention(it.0));
     let mut table = Vec::from_iter(positions.keys().copied());
     table.sort_unstable();
     positions.extend(table.iter().copied().zip(0..));
@@ -153,6 +154,7 @@ impl<Table> Cursor<Table> {
 }
 
 impl Cursor<&Positions> {
+    #[inline(always)]
     fn put(&mut self, out: &mut Sink, id: CgroupId) {
         let at = self.ids[&id];
         out.put(Ids, at.wrapping_sub(self.at));

@@ -6,12 +6,13 @@ use std::time::Duration;
 use aya::maps::{MapData, RingBuf};
 use pipe_common::counter::CgroupIndex;
 use pipe_common::event::{Episode, Wait};
-use pipe_core::model::histogram::Histogram;
+use pipe_core::model::histogram::Bucket;
 use rustc_hash::FxHashMap;
 
 #[derive(Default)]
 pub struct CgroupEvents {
-    pub waits: Histogram,
+    /// Two bytes for each event, until the sample is made.
+    pub waits: Vec<Bucket>,
     pub longest_wait: Option<Wait>,
     pub episodes: Vec<Range<u64>>,
 }
@@ -38,7 +39,7 @@ impl Events {
         while let Some(record) = self.ring.next() {
             let end = if let Ok(wait) = bytemuck::try_from_bytes::<Wait>(&record) {
                 let events = self.by_index.entry(wait.cgroup_index).or_default();
-                events.waits.record(Duration::from_nanos(wait.duration));
+                (events.waits).push(Bucket::of(Duration::from_nanos(wait.duration)));
                 if events
                     .longest_wait
                     .is_none_or(|longest| longest.duration < wait.duration)

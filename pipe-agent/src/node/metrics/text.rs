@@ -69,10 +69,7 @@ fn spell<'a>(labels: impl Iterator<Item = (&'a str, &'a str)>, text: &mut String
     labels.for_each(|(name, value)| {
         text.extend([if text.is_empty() { "" } else { "," }, name, "=\""]);
         let mut rest = value;
-        while let Some(at) = rest
-            .bytes()
-            .position(|it| matches!(it, b'\\' | b'"' | b'\n'))
-        {
+        while let Some(at) = memchr::memchr3(b'\\', b'"', b'\n', rest.as_bytes()) {
             let escaped = rest[at..=at].replace('\n', "n");
             text.extend([&rest[..at], "\\", &escaped]);
             rest = &rest[at + 1..];

@@ -3,12 +3,13 @@
 //! A counter's key is a cgroup index and a column, which says what is counted: a bucket of a
 //! histogram, a slice of CPU time, or waiting with its cause. `pipe_common::counter` lists them.
 
+mod holders;
 #[cfg(test)]
 mod tests;
-mod waiting;
+mod waits;
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -18,13 +19,17 @@ use pipe_common::event::Wait;
 use pipe_core::model::identity::{CgroupId, text};
 use pipe_core::model::sample::{Activity, LongWait, WaitedFor};
 
-use self::waiting::{Held, NOBODY, Place, Waiting, split, sum_pairs};
+use self::holders::Holders;
+use self::waits::Waits;
 use super::events::CgroupEvents;
 use super::slices::Slices;
 use super::wall::Wall;
 
 /// A sample shows the longest wait of each cgroup with its thread, for at most this many cgroups.
 const WORST_WAITS: usize = 16;
+
+/// A cgroup's position among those of a sample, which are in rising order of id.
+type Place = u16;
 
 /// One cgroup's activity while it is being summed.
 struct PendingActivity {
@@ -42,7 +47,9 @@ pub struct ActivityBuilder {
     places: Vec<Place>,
     /// By place.
     pending: Vec<PendingActivity>,
-    waiting: Waiting,
+    /// By place too. They are kept apart because most counters are theirs.
+    waits: Vec<Waits>,
+    holders: Holders,
     longest_waits: Vec<Wait>,
 }
 
@@ -68,7 +75,8 @@ impl ActivityBuilder {
         };
         Self {
             pending: cgroups.iter().map(open).collect(),
-            waiting: Waiting::new(cgroups.len()),
+            waits: cgroups.iter().map(|_| Waits::NONE).collect(),
+            holders: Holders::new(cgroups.len()),
             cgroups,
             places,
             longest_waits: Vec::new(),
@@ -77,8 +85,10 @@ impl ActivityBuilder {
 
     pub fn add_events(&mut self, index: CgroupIndex, events: CgroupEvents) {
         self.longest_waits.extend(events.longest_wait);
-        let pending = self.pending_of(index);
-        pending.activity.waits.merge(&events.waits);
+        let longest = Duration::from_nanos(events.longest_wait.map_or(0, |it| it.duration));
+        let place = usize::from(self.place_of(index));
+        self.waits[place].add_timed(events.waits, longest);
+        let pending = &mut self.pending[place];
         for episode in &events.episodes {
             pending
                 .activity
@@ -97,13 +107,12 @@ impl ActivityBuilder {
         let place = self.place_of(index);
         match at {
             // The column is `HELD_BY` plus the index that had the CPU.
-            column::HELD_BY.. => self.waiting.held.push(Held {
-                victim: place,
-                holder: self.holder(at & INDEX_MASK),
-                nanoseconds: amount,
-            }),
+            column::HELD_BY.. => {
+                let holder = self.holder(at & INDEX_MASK);
+                self.holders.add(place, holder, amount);
+            }
             column::WAIT_QUADS.. => {
-                (self.waiting).count_quad(place, after(column::WAIT_QUADS), amount)
+                self.waits[usize::from(place)].count_quad(after(column::WAIT_QUADS), amount)
             }
             column::CPU_SLICES..column::WAITED_THROTTLED => {
                 slices.add(index, after(column::CPU_SLICES), amount);
@@ -119,7 +128,7 @@ impl ActivityBuilder {
         let pending = &mut self.pending[usize::from(place)];
         match at {
             column::WAITS..column::EPISODES => {
-                (self.waiting).count(place, (at - column::WAITS) as usize, count)
+                self.waits[usize::from(place)].count((at - column::WAITS) as usize, count)
             }
             column::EPISODES..column::CPU_SLICES => {
                 let bucket = OF_EPISODES.start + (at - column::EPISODES) as usize;
@@ -145,7 +154,8 @@ impl ActivityBuilder {
     /// Adds nanoseconds of CPU time, one figure for each of the sample's `slices`. Any further
     /// figure is time whose slice is not known, and counts only in the total.
     pub fn add_cpu(&mut self, index: CgroupIndex, times: &[u64], slices: usize) {
-        let activity = &mut self.pending_of(index).activity;
+        let place = usize::from(self.place_of(index));
+        let activity = &mut self.pending[place].activity;
         let microseconds = times.iter().map(|time| (time + 500) / 1000);
         let total = microseconds.clone().sum();
         if total != 0 {
@@ -190,13 +200,14 @@ impl ActivityBuilder {
         let shares = wait.holders.iter().take(wait.holder_count as usize);
         let shares = shares.filter(|share| share.time() != 0);
         let victim = self.place_of(wait.cgroup_index);
-        let mut held = Vec::from_iter(shares.map(|share| Held {
-            victim,
-            holder: self.holder(share.holder()),
-            nanoseconds: share.time(),
-        }));
-        sum_pairs(&mut held);
-        let (wakeup, holders) = split(&held, &self.cgroups);
+        let (mut wakeup, mut holders) = (Duration::ZERO, BTreeMap::new());
+        for share in shares {
+            let sum = match self.cgroups.get(usize::from(self.holder(share.holder()))) {
+                Some(&cgroup) => holders.entry(cgroup).or_default(),
+                None => &mut wakeup,
+            };
+            *sum += Duration::from_nanos(share.time());
+        }
         let name = wait.thread_name.split(|&byte| byte == 0).next();
         LongWait {
             cgroup: self.cgroups[usize::from(victim)],
@@ -208,7 +219,7 @@ impl ActivityBuilder {
             waited: WaitedFor {
                 throttle: Duration::from_nanos(wait.throttled),
                 wakeup,
-                holders,
+                holders: holders.into_iter().collect(),
             },
         }
     }
@@ -217,17 +228,11 @@ impl ActivityBuilder {
     /// `walls` carries each cgroup's latest episodes to the next sample, whose own may overlap them.
     pub fn finish(mut self, walls: &mut HashMap<CgroupId, Wall>, duration: u64) -> Vec<Activity> {
         walls.retain(|id, _| self.cgroups.binary_search(id).is_ok());
-        sum_pairs(&mut self.waiting.held);
-        for held in self.waiting.held.chunk_by(|a, b| a.victim == b.victim) {
-            let waited = &mut self.pending[usize::from(held[0].victim)].activity.waited;
-            (waited.wakeup, waited.holders) = split(held, &self.cgroups);
-        }
-        let finish = |(pending, place): (PendingActivity, Place)| {
+        let gathered = (self.waits.iter_mut()).zip(self.holders.sums(&self.cgroups));
+        let finish = |(pending, (waits, held)): (PendingActivity, (&mut Waits, _))| {
             let (mut activity, episodes) = (pending.activity, pending.episodes);
-            if let Some(counted) = self.waiting.take_histogram(place) {
-                let timed = std::mem::replace(&mut activity.waits, counted);
-                activity.waits.merge(&timed);
-            }
+            activity.waits = waits.histogram();
+            (activity.waited.wakeup, activity.waited.holders) = held;
             let sent: u64 = episodes.iter().map(|it| it.end - it.start).sum();
             let unsent = pending.unsent_episode_time;
             if sent + unsent != 0 {
@@ -238,11 +243,8 @@ impl ActivityBuilder {
             }
             (activity != Activity::none(activity.cgroup)).then_some(activity)
         };
-        self.pending
-            .into_iter()
-            .zip(0..)
-            .filter_map(finish)
-            .collect()
+        let pending = self.pending.into_iter().zip(gathered);
+        pending.filter_map(finish).collect()
     }
 
     #[inline]
@@ -250,16 +252,12 @@ impl ActivityBuilder {
         self.places.get(index as usize).copied().unwrap_or(0)
     }
 
+    /// The holder's place. For an idle CPU, that is the one after the last.
     #[inline]
     fn holder(&self, index: CgroupIndex) -> Place {
         match index {
-            IDLE => NOBODY,
+            IDLE => self.cgroups.len() as Place,
             _ => self.place_of(index),
         }
-    }
-
-    fn pending_of(&mut self, index: CgroupIndex) -> &mut PendingActivity {
-        let place = self.place_of(index);
-        &mut self.pending[usize::from(place)]
     }
 }
