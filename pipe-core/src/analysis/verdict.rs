@@ -6,7 +6,7 @@ use crate::model::cause::{Cause, ratio};
 use crate::model::report::Verdict;
 use crate::model::snapshot::{Culprit, Row, Snapshot, Usage};
 use crate::model::stall::Stall;
-use crate::scheduler::always_has_work;
+use crate::scheduler::{always_has_work, waited_per_wake_up};
 
 /// With less runnable time than this, one unlucky wait would decide.
 const ENOUGH_SEEN: Duration = Duration::from_millis(10);
@@ -50,12 +50,13 @@ pub fn interrupted_share(row: &Row) -> f64 {
 }
 
 pub fn harm(row: &Row, node: &Snapshot, budget: Duration) -> Option<Harm> {
+    let per_wake_up = waited_per_wake_up(row, &node.excerpt).unwrap_or_default();
     let cause = |usage: &Usage, stall: &Stall, lost: f64| {
         let loses_throughput = usage.wait_ratio() >= lost
             && usage.waited.total() >= ENOUGH_SEEN
             && always_has_work(row, usage, &node.excerpt);
         // The stall is of one wait, and a request that needs several turns meets one before each.
-        let waits_add_up = stall.p99 > budget / 2
+        let waits_add_up = stall.p99.max(per_wake_up) > budget / 2
             && usage.wait_ratio() >= LOST_IN_SHORT_WAITS
             && usage.waited.total() >= usage.elapsed.mul_f64(OFTEN_WAITING).max(ENOUGH_SEEN);
         match stall.p99 > budget && has_long_waits(row, budget) {

@@ -13,16 +13,6 @@ pub struct Node {
     pub agent_version: String,
 }
 
-impl Node {
-    /// Whether its kernel is of this release or a later one.
-    pub fn has_linux(&self, major: u32, minor: u32) -> bool {
-        let numbers = self.kernel.split(|it: char| !it.is_ascii_digit());
-        numbers
-            .map_while(|it| it.parse::<u32>().ok())
-            .ge([major, minor])
-    }
-}
-
 /// How throttling is observed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HookMode {
@@ -41,20 +31,5 @@ impl HookMode {
             Self::Kprobe => "kprobe",
             Self::Tracepoint => "tracepoint",
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn releases_are_compared_as_numbers() {
-        let is_new = |kernel: &str| {
-            let mut node = crate::fixtures::node();
-            node.kernel = kernel.into();
-            node.has_linux(7, 1)
-        };
-        let new = ["7.1-rc2", "7.10.3+deb13-cloud-amd64", "10.0.0"];
-        assert!(new.into_iter().all(is_new));
-        assert!(!["6.18.9", "7.0.12-1.el11", ""].into_iter().any(is_new));
     }
 }

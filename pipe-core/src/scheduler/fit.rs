@@ -1,8 +1,8 @@
-//! Fits what the run does not show of a load's demand to what it does.
+//! Fits what the run does not show, of the kernel and of a load's demand, to what it does.
 
 use super::demand::{Bursts, infer, never_caught_up};
 use super::observed::Observed;
-use super::scene::{Demand, LoadIndex, Scene, TARGET};
+use super::scene::{Demand, LoadIndex, Scene, Sharing, TARGET};
 use super::simulate::simulate;
 use crate::model::cause::Cause;
 
@@ -62,4 +62,34 @@ pub fn fit_bursts(scene: &mut Scene, load: LoadIndex, observed: &Observed, repea
         best = std::cmp::min_by(best, near, |a, b| a.0.total_cmp(&b.0));
     }
     scene.loads[load].demand = infer(observed, best.1, repeats);
+}
+
+/// Only debugfs says whether a timer ends turns, but shorter turns make more waits. So this plays
+/// the scene both ways, for `length`. Where the run does not tell, the longer turns are the safer guess.
+pub fn are_turns_timed(scene: &Scene, rows: &[Observed], length: f64) -> bool {
+    const CLEARLY: f64 = 0.4;
+    let computes = |&load: &LoadIndex| {
+        matches!(
+            scene.loads[load].demand,
+            Demand::Constant { threads: 1.0.. }
+        )
+    };
+    let computing = Vec::from_iter((0..rows.len()).filter(computes));
+    if scene.sharing != Sharing::ByTurns || computing.is_empty() {
+        return false;
+    }
+    let misfit = |times_turns| {
+        let mut scene = scene.clone();
+        (scene.times_turns, scene.length) = (times_turns, length);
+        let play = simulate(&scene);
+        let of_load = |&load: &LoadIndex| {
+            let (row, played) = (rows[load].row, &play.loads[load]);
+            let turn = row.usage.cpu.as_secs_f64() / row.waits.count.max(1) as f64;
+            let played_turn = played.cpu / f64::from(played.turns.max(1));
+            // A thread that has a CPU to itself is interrupted by all that the scene leaves out.
+            (played_turn.min(0.01) / turn.min(0.01)).ln().abs()
+        };
+        computing.iter().map(of_load).sum::<f64>() / computing.len() as f64
+    };
+    misfit(true) + CLEARLY < misfit(false)
 }

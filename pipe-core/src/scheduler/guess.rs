@@ -8,8 +8,8 @@ use super::observed::Observed;
 use super::scene::{Demand, LoadIndex, Scene};
 use super::simulate::{Outcome, simulate};
 
-const TRIED: u64 = 56;
-const KEPT: usize = 21;
+const TRIED: u64 = 70;
+const KEPT: usize = 26;
 
 /// Requests that take longer than this are taken to be shared by up to so many threads.
 const SHARED_FROM: f64 = 0.0045;
@@ -17,7 +17,7 @@ const SHARED_BY: u32 = 4;
 
 #[derive(Clone, Copy)]
 pub struct Guess {
-    /// What each thread lacked, as a multiple of [`likely_lack`].
+    /// What each thread lacked, as a share of [`most_lacked`].
     lacked: f64,
     /// The CPU time that a thread gives to one request.
     work: f64,
@@ -27,7 +27,7 @@ pub struct Guess {
 
 impl Guess {
     pub const UNTRIED: Self = Self {
-        lacked: 1.0,
+        lacked: 0.4,
         work: 0.008,
         luck: 0,
     };
@@ -37,14 +37,14 @@ impl Guess {
         let offset = observed.row.id.0 as f64 * 0.37;
         let along = |step: f64| ((number as f64 + 0.5) * step + offset).fract();
         Self {
-            lacked: 2.4 * along(0.8192).powf(1.3),
+            lacked: along(0.8192).powf(1.3),
             work: 0.001 * 40_f64.powf(along(0.6710)),
             luck: number,
         }
     }
 
     pub fn demand(self, observed: &Observed, length: f64) -> Demand {
-        let lacked = self.lacked * likely_lack(observed) * f64::from(observed.threads);
+        let lacked = self.lacked * most_lacked(observed) * f64::from(observed.threads);
         let wanted = observed.cpu() / observed.elapsed() + lacked;
         let width = match self.work > SHARED_FROM {
             true => observed.threads.min(SHARED_BY),
@@ -120,24 +120,29 @@ pub fn is_needed(observed: &Observed) -> bool {
 /// How unlike the row a play was, as the logarithm of a factor.
 fn misfit(observed: &Observed, played: &Outcome, length: f64) -> f64 {
     let off = |played: f64, seen: f64| (played / seen).ln().abs();
-    let runnable = played.runnable() / length;
-    // The smaller its requests and the less it lacked, the more often it got to the end of its queue.
-    let (cpu, sleeps) =
-        (observed.rounds()).fold((0.0, 0.0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
-    let (expected, by_chance) = (
-        sleeps * played.cpu / cpu.max(1e-6),
-        f64::from(observed.threads),
-    );
-    // But a backlog that began before the run leaves no sleep, whatever the demand.
-    let of_sleeps = f64::from(sleeps > 0.0) * off(played.sleeps + by_chance, expected + by_chance);
-    of_sleeps + 3.0 * off(runnable, observed.runnable_threads())
+    let by_chance = f64::from(observed.threads);
+    let off_in_count = |played: f64, seen: f64| off(played + by_chance, seen + by_chance);
+    // The smaller its requests, the more often it slept before they began to pile up. The less it
+    // lacked, the more often it got to the end of its queue after that.
+    let mut sleeps = observed.rounds().map(|(_, sleeps)| sleeps);
+    let (at_first, later) = (sleeps.next().unwrap_or(0.0), sleeps.sum::<f64>());
+    let share_played = (length - 1.0).max(0.0) / (observed.length() - 1.0).max(1.0);
+    let played_later = played.sleeps - played.sleeps_in_first_second;
+    // A backlog that began before the run leaves no sleep, whatever the demand.
+    let of_sleeps = f64::from(at_first + later > 0.0)
+        * (off_in_count(played.sleeps_in_first_second, at_first)
+            + off_in_count(played_later, later * share_played));
+    of_sleeps + 3.0 * off(played.runnable() / length, observed.runnable_threads())
 }
 
 /// In cores for each thread. The figures were fitted to scenes in which the demand was known.
-fn likely_lack(observed: &Observed) -> f64 {
+fn most_lacked(observed: &Observed) -> f64 {
+    /// A service's threads are seldom meant to be busier than this.
+    const BUSIEST: f64 = 0.6;
     let got = observed.cpu() / observed.elapsed() / f64::from(observed.threads);
     // A limit is chosen with the demand in mind. What neighbors leave has nothing to do with it.
-    let (under_limit, beside_neighbors) = (0.11, (0.35 - got / 2.0).max(0.04));
+    let beside_neighbors = (BUSIEST - got).max(0.1);
+    let under_limit = beside_neighbors.min(2.3 * got);
     let throttled = observed.throttled() / (observed.throttled() + observed.queued());
     throttled * under_limit + (1.0 - throttled) * beside_neighbors
 }

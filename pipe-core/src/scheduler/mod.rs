@@ -23,7 +23,7 @@ mod turns;
 mod weights;
 
 pub use model::{Model, Purpose};
-pub use observed::always_has_work;
+pub use observed::{always_has_work, waited_per_wake_up};
 pub use prospect::Prospect;
 pub use scene::{Demand, GroupIndex, LoadIndex, Scene, TARGET};
 pub use simulate::simulate;

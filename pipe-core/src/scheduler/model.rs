@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::demand::{Bursts, infer, never_caught_up};
-use super::fit::fit_bursts;
+use super::fit::{are_turns_timed, fit_bursts};
 use super::guess::Plausible;
 use super::observed::{Observed, Span, always_has_work};
 use super::scene::{Demand, GroupIndex, Load, LoadIndex, Scene, Sharing, TARGET};
@@ -31,9 +31,10 @@ const PLAYED_SECONDS: f64 = 60.0;
 const PLAYED_SECONDS_BY_TURNS: f64 = 18.0;
 /// Under each guess at a hidden demand, a stretch of this many seconds is played.
 const PLAYED_SECONDS_OF_A_GUESS: f64 = 5.0;
-/// How many guesses a change is tried under. Both are primes, so steps of any size go through all.
-const GUESSES: usize = 7;
-const GUESSES_OVER_A_LONG_RUN: usize = 3;
+/// How many guesses a change is tried under: the most that take no more than so many seconds of play.
+/// All are primes, so steps of any size go through all.
+const GUESSES: [usize; 3] = [13, 7, 3];
+const PLAYED_SECONDS_OF_ALL_GUESSES: f64 = 75.0;
 /// The repeats of a short run have up to so many lucks, to see how much depends on that.
 const MOST_LUCKS: u32 = 5;
 /// On this many CPUs, one neighbor's bursts are lost among the others', and its average is enough.
@@ -121,7 +122,6 @@ impl<'a> Model<'a> {
         let weights = Weights::of(&node.node);
         let mut scene = Scene::new(weights.default(), once * f64::from(repeats));
         scene.sharing = sharing;
-        scene.times_turns = node.node.has_linux(7, 1);
         for (load, observed) in rows.iter().enumerate() {
             let threads = node.threads_of(observed.row);
             let group = add_groups(&mut scene, observed.row, node);
@@ -134,6 +134,7 @@ impl<'a> Model<'a> {
         }
         add_the_rest(&mut scene, &rest, node);
         let stretch = scene.length.min(PLAYED_SECONDS_OF_A_GUESS);
+        scene.times_turns = are_turns_timed(&scene, &rows, stretch);
         let guessed = match purpose {
             Purpose::Remedy => Plausible::for_each_load(&scene, &rows, stretch),
             Purpose::WhatIf => Vec::new(),
@@ -184,13 +185,15 @@ impl<'a> Model<'a> {
 
 fn versions(scene: &Scene, rows: &[Observed], guessed: &[Plausible], lucks: usize) -> Vec<Version> {
     let once = rows[TARGET].length();
+    let under_guesses = |length: f64| {
+        let fits = |&count: &usize| count as f64 * length <= PLAYED_SECONDS_OF_ALL_GUESSES;
+        (GUESSES.into_iter().find(fits).unwrap_or(GUESSES[2]), length)
+    };
     let (count, length) = match guessed.first() {
         None => (lucks, scene.length / lucks as f64),
         // A rare burst of the target's would be missing from most stretches.
-        Some(it) if it.load != TARGET && once > PLAYED_SECONDS_OF_A_GUESS => {
-            (GUESSES_OVER_A_LONG_RUN, once)
-        }
-        Some(_) => (GUESSES, scene.length.min(PLAYED_SECONDS_OF_A_GUESS)),
+        Some(it) if it.load != TARGET && once > PLAYED_SECONDS_OF_A_GUESS => under_guesses(once),
+        Some(_) => under_guesses(scene.length.min(PLAYED_SECONDS_OF_A_GUESS)),
     };
     let slices_apart = (scene.length - length) / (count.max(2) - 1) as f64 / Observed::SLICE;
     let version = |number: usize| {
@@ -302,7 +305,8 @@ fn closest<'a>(
     let closeness = |other: &Observed| {
         let shares_quota =
             shared_quota.is_some_and(|it| is_within(&other.row.container.cgroup, it));
-        let by_use = other.usage.cpu / if shares_quota { 1 } else { 10 };
+        // A row that is starved ran little, but a change may set it free.
+        let by_use = other.wanted() / if shares_quota { 1 } else { 10 };
         held(target.row, other.row) + held(other.row, target.row) + by_use
     };
     others.retain(|other| !other.usage.runnable().is_zero());

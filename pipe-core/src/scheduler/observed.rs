@@ -151,6 +151,11 @@ impl<'a> Observed<'a> {
         self.usage.waited.total().as_secs_f64() - self.throttled()
     }
 
+    /// What it ran, and what its neighbors kept it from running.
+    pub fn wanted(&self) -> Duration {
+        self.usage.cpu + self.usage.waited[Cause::Neighbor]
+    }
+
     pub fn runnable_threads(&self) -> f64 {
         self.usage.runnable().as_secs_f64() / self.elapsed()
     }
@@ -225,6 +230,14 @@ pub fn always_has_work(row: &Row, usage: &Usage, excerpt: &Excerpt) -> bool {
     let runnable = runnable.max(runnable_while_it_lasted(row, excerpt).unwrap_or(0.0));
     let has_saturated = usual_threads(seconds(), |it| it.saturated) > Some(0);
     runnable >= BUSY * f64::from(threads.max(1)) || has_saturated && runnable >= BUSY
+}
+
+/// How long a thread waited, on average, from one sleep to the next. `None` if none was counted.
+pub fn waited_per_wake_up(row: &Row, excerpt: &Excerpt) -> Option<Duration> {
+    let seconds = excerpt.rows.get(&row.id)?.seconds.iter();
+    let counted = seconds.filter_map(|it| Some((it.waited.total(), it.threads?.sleeps)));
+    let (waited, sleeps) = counted.reduce(|sum, it| (sum.0 + it.0, sum.1.saturating_add(it.1)))?;
+    waited.checked_div(sleeps.try_into().ok()?)
 }
 
 /// Its runnable threads from the first slice in which it ran to the last, since a job may fill only

@@ -2,8 +2,8 @@
 
 use super::scene::{GroupIndex, INSTANT, Scene, TARGET};
 
-/// A CPU keeps this much unused quota from one period to the next, even with no burst.
-const KEPT_BY_CPUS: f64 = 0.001;
+/// The CPUs keep about this much unused quota from one period to the next, even with no burst.
+const KEPT_BY_CPUS: f64 = 0.002;
 
 pub struct Quota {
     pub group: GroupIndex,
@@ -23,6 +23,7 @@ impl Quota {
     pub fn new(scene: &Scene, group: GroupIndex) -> Option<Self> {
         let settings = scene.groups[group].settings;
         let quota = settings.quota?.as_secs_f64();
+        let burst = settings.burst.unwrap_or_default().as_secs_f64();
         // The kernel allows no shorter period.
         let period = settings.period.as_secs_f64().max(0.001);
         // Periods of different cgroups drift apart. Those over the target begin with its slices.
@@ -33,9 +34,9 @@ impl Quota {
         Some(Self {
             group,
             quota,
-            burst: settings.burst.unwrap_or_default().as_secs_f64(),
+            burst,
             period,
-            left: quota,
+            left: quota + burst,
             drain: 0.0,
             refills_at: period * phase,
             used: 0.0,

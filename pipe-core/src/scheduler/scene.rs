@@ -23,8 +23,8 @@ pub struct Scene {
     pub default_weight: u32,
     pub length: f64,
     pub sharing: Sharing,
-    /// Whether a timer ends each turn, as from Linux 7.1. Otherwise the turn of a thread that only
-    /// computes lasts until the next tick.
+    /// Whether a timer ends each turn, as with the scheduler's feature `HRTICK`. Otherwise the turn
+    /// of a thread that only computes lasts until the next tick.
     pub times_turns: bool,
     /// Decides where threads start, and all else that is left to chance in a play by turns.
     pub luck: u64,

@@ -26,7 +26,10 @@ pub struct Outcome {
     pub frozen: f64,
     /// How often a thread ran out of work.
     pub sleeps: f64,
+    pub sleeps_in_first_second: f64,
     pub freezes: Delays,
+    /// How often a thread was given a CPU, in a play by turns.
+    pub turns: u32,
     /// Those of all its threads, in a play by turns.
     pub turn_waits: Option<Delays>,
     /// Of its nearest quota, with those in which any quota stopped it.
@@ -85,7 +88,7 @@ fn play(scene: &Scene, mut threads: impl Threads) -> Play {
 
         for (load, tally) in tallies.iter_mut().enumerate() {
             let runnable = threads.runnable(load);
-            tally.count_sleeps(runnable);
+            tally.count_sleeps(runnable, now);
             match stopped[load] && runnable > 0.0 {
                 true => tally.stay_frozen(step, runnable),
                 false => tally.run(step, runnable, threads.cores(load)),
@@ -100,9 +103,9 @@ fn play(scene: &Scene, mut threads: impl Threads) -> Play {
     for quota in quotas {
         use_by_period[quota.group] = quota.use_by_period;
     }
-    let outcome = |(load, tally): (_, Tally)| Outcome {
-        turn_waits: threads.take_turn_waits(load),
-        ..tally.outcome
+    let outcome = |(load, mut tally): (_, Tally)| {
+        threads.add_turns(load, &mut tally.outcome);
+        tally.outcome
     };
     Play {
         loads: tallies.into_iter().enumerate().map(outcome).collect(),
@@ -122,8 +125,11 @@ struct Tally {
 }
 
 impl Tally {
-    fn count_sleeps(&mut self, runnable: f64) {
+    fn count_sleeps(&mut self, runnable: f64, now: f64) {
         self.outcome.sleeps += (self.runnable - runnable).max(0.0);
+        if now < 1.0 {
+            self.outcome.sleeps_in_first_second = self.outcome.sleeps;
+        }
         self.runnable = runnable;
     }
 

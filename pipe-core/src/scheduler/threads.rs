@@ -1,7 +1,7 @@
 //! What a play needs to know of its threads, however they share the CPUs.
 
 use super::scene::LoadIndex;
-use crate::model::stall::Delays;
+use super::simulate::Outcome;
 
 pub trait Threads {
     /// Ends the jobs that are done, starts those that are due, and decides who runs. `stopped`
@@ -18,6 +18,6 @@ pub trait Threads {
 
     fn pass(&mut self, step: f64);
 
-    /// Each thread's waits for a turn, if turns are played.
-    fn take_turn_waits(&mut self, load: LoadIndex) -> Option<Delays>;
+    /// Completes a load's outcome, if turns are played.
+    fn add_turns(&mut self, _: LoadIndex, _: &mut Outcome) {}
 }

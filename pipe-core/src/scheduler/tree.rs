@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use super::observed::Observed;
 use super::scene::{Demand, GroupIndex, Load, Scene};
-use crate::model::cause::Cause;
 use crate::model::excerpt::lineage;
 use crate::model::scheduling::{Cpus, Settings};
 use crate::model::snapshot::{Row, Snapshot};
@@ -68,8 +67,7 @@ pub fn add_the_rest(scene: &mut Scene, rest: &[Observed], node: &Snapshot) {
             Some(recorded) => recorded.settings.weight,
             None => assumed(scene, child, observed.row, node).weight,
         };
-        let wanted = observed.usage.cpu + observed.usage.waited[Cause::Neighbor];
-        let threads = wanted.as_secs_f64() / observed.elapsed();
+        let threads = observed.wanted().as_secs_f64() / observed.elapsed();
         let sum = sums.entry(parent.unwrap_or(Scene::ROOT)).or_default();
         sum.threads += threads;
         sum.children.entry(child).or_insert((weight, 0.0)).1 += threads;

@@ -6,11 +6,14 @@ mod score;
 
 use std::env;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use self::score::{Kind, Score, play};
 
 /// The seeds whose result the manual reports. Tune on others.
-const REPORTED: RangeInclusive<u64> = 51..=100;
+const REPORTED: RangeInclusive<u64> = 101..=150;
+/// That of `pipe-agent profile`, by default.
+const RUN_TIME: Duration = Duration::from_secs(10);
 
 /// `PIPE_TEST_SEEDS` is a list of seeds and ranges, as in `1000-1019,1042`.
 fn seeds() -> Vec<u64> {
@@ -29,7 +32,7 @@ fn seeds() -> Vec<u64> {
 
 #[test]
 fn the_first_action_works_in_nine_scenes_of_ten() {
-    let scores: Vec<Score> = seeds().into_iter().map(play).collect();
+    let scores: Vec<Score> = (seeds().into_iter().map(|seed| play(seed, RUN_TIME))).collect();
     let [(fixed, fixable), (left_alone, healthy)] = [Kind::Fixable, Kind::Healthy].map(|kind| {
         let of_kind = || scores.iter().filter(move |score| score.kind == kind);
         let passed = of_kind().filter(|score| score.faults.is_empty());

@@ -3,11 +3,12 @@
 
 use std::fmt::Write;
 use std::thread::available_parallelism;
+use std::time::Duration;
 
 use pipe_tests::{Action, Cgroup};
 
 use super::scene::{Scene, Work};
-use crate::stage::{PROMISE_TOLERANCE, Run, Stage, is_a_gain, ms};
+use crate::stage::{PROMISE_TOLERANCE, Run, Stage, is_a_gain};
 
 /// A row with this wait ratio is harmed.
 const HARMED: f64 = 0.2;
@@ -45,9 +46,9 @@ struct Trial {
 }
 
 /// Plays a scene, and prints one line about it.
-pub fn play(seed: u64) -> Score {
+pub fn play(seed: u64, run_time: Duration) -> Score {
     let scene = Scene::from_seed(seed);
-    let mut stage = Stage::new(&format!("seed-{seed}"), ms(4500));
+    let mut stage = Stage::new(&format!("seed-{seed}"), run_time);
     let trial = Trial {
         cgroups: scene.build(&mut stage),
         before: stage.profile_in_quiet(),

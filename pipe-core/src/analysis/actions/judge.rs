@@ -11,6 +11,8 @@ use crate::scheduler::{LoadIndex, Model, Prospect, TARGET};
 const NOTICEABLE: f64 = 0.02;
 /// A row is worse off if its wait ratio rises by this much.
 const WORSE: f64 = 0.05;
+/// Batch work is given no priority at this cost to a service.
+const MUCH_WORSE: f64 = 0.1;
 /// No action takes another row's wait ratio past this.
 const STARVED: f64 = 0.92;
 
@@ -81,7 +83,7 @@ impl<'a> Judge<'a> {
         let (mut allowed, mut smallest) = (Vec::new(), None);
         for tried in drafts.into_iter().map(forecast) {
             let puts_batch_first =
-                !self.services_harmed_by(&tried).is_empty() && kind != Kind::Cpus;
+                !self.services_harmed_by(&tried, MUCH_WORSE).is_empty() && kind != Kind::Cpus;
             if !self.is_allowed(&tried) || puts_batch_first {
                 continue;
             }
@@ -122,7 +124,8 @@ impl<'a> Judge<'a> {
     }
 
     fn doubt(&self, Tried { draft, after }: &Tried) -> f64 {
-        after.doubt(&Vec::from_iter(self.others(draft).chain([TARGET])))
+        let loads = Vec::from_iter(self.others(draft).chain([TARGET]));
+        after.doubt(&loads, self.before[TARGET].stall_p99)
     }
 
     /// Without the changes of priority that make next to no difference.
@@ -147,7 +150,7 @@ impl<'a> Judge<'a> {
     /// service, and is then raised only together with a lower priority.
     pub fn offer_as_standard(&mut self, kind: Kind, draft: Draft) {
         let plain = forecast(draft);
-        let services = self.services_harmed_by(&plain);
+        let services = self.services_harmed_by(&plain, WORSE);
         // A service that is harmed already may be told to make the target idle, which takes no weight.
         let is_harmed = |&load: &LoadIndex| rank(self.model, load, self.budget) > 0.0;
         let must_be_idle = services.iter().any(is_harmed);
@@ -155,7 +158,7 @@ impl<'a> Judge<'a> {
         let shielded = shielded.filter(|(kind, _)| *kind == Kind::Idle || !must_be_idle);
         let mut shielded = shielded.map(|(kind, draft)| (kind, forecast(draft)));
         let shielded = shielded.find(|(_, tried)| {
-            self.services_harmed_by(tried).is_empty()
+            self.services_harmed_by(tried, MUCH_WORSE).is_empty()
                 && self.is_allowed(tried)
                 && self.helps(tried.after.expected[TARGET])
         });
@@ -168,7 +171,7 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// Writes that help come first, then what does the whole job, then what the owner can set.
+    /// Writes that help come first, then what lowers the wait ratio well, then what the owner can set.
     pub fn ranked(mut self) -> Vec<Action> {
         let mut offers = std::mem::take(&mut self.offers);
         offers.sort_by_cached_key(|(action, doubt)| {
@@ -177,12 +180,11 @@ impl<'a> Judge<'a> {
             let cost: f64 = costs
                 .map(|it| (it.expected_wait_ratio - it.wait_ratio).max(0.0))
                 .sum();
-            let is_enough = self.reaches(MOST_OF_THE_JOB, after);
-            let score = self.gain(after) / 4.0 - cost / 4.0 - intrusion(action) - doubt * 1.5;
+            let gain = self.gain(after) + 0.6 * f64::from(self.reaches(MOST_OF_THE_JOB, after));
+            let score = gain / 4.0 - cost / 4.0 - intrusion(action) - doubt * 1.5;
             let is_ready = action.has_writes() && self.helps(after);
             (
                 !is_ready,
-                !is_enough,
                 !self.reaches(PART_OF_THE_JOB, after),
                 !action.has_command(),
                 (-score * 1000.0) as i64,
@@ -245,13 +247,14 @@ impl<'a> Judge<'a> {
             })
     }
 
-    fn services_harmed_by(&self, Tried { draft, after }: &Tried) -> Vec<LoadIndex> {
+    /// Where the target is batch work. A service is harmed by this `rise` of its wait ratio.
+    fn services_harmed_by(&self, Tried { draft, after }: &Tried, rise: f64) -> Vec<LoadIndex> {
         if !self.model.is_batch(TARGET) {
             return Vec::new();
         }
         let is_harmed = |&load: &LoadIndex| {
             let stall = self.before[load].stall_p99.mul_f64(1.5).max(self.budget);
-            self.rise(after, load) > 2.0 * WORSE || after.expected[load].stall_p99 > stall
+            self.rise(after, load) > rise || after.expected[load].stall_p99 > stall
         };
         let services = self
             .others(draft)
@@ -260,7 +263,7 @@ impl<'a> Judge<'a> {
         let frees_a_service = self.others(draft).any(|it| {
             let is_freed = after.expected[it].throttled_period_ratio
                 < self.before[it].throttled_period_ratio / 2.0;
-            is_freed && !self.model.is_batch(it) && self.rise(after, it) < -2.0 * WORSE
+            is_freed && !self.model.is_batch(it) && self.rise(after, it) < -MUCH_WORSE
         });
         services
             .filter(|it| !frees_a_service && is_harmed(it))

@@ -25,7 +25,7 @@ pub fn rivals(run: &Draft) -> Vec<LoadIndex> {
     let cpus = &run.scene.loads[TARGET].cpus;
     let is_in_the_way = |load: LoadIndex| {
         let shares_cpus = !run.scene.loads[load].cpus.is_disjoint(cpus);
-        shares_cpus && model.rows[load].usage.cores() >= 0.08 * cpus.len() as f64
+        shares_cpus && model.rows[load].usage.cores() >= 0.04 * cpus.len() as f64
     };
     let mut rivals: Vec<_> = (TARGET + 1..model.rows.len()).collect();
     rivals.sort_by_key(|&load| std::cmp::Reverse(held(load)));

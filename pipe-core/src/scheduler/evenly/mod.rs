@@ -11,7 +11,6 @@ use rustc_hash::FxHashMap;
 use self::share::Sharer;
 use super::scene::{Demand, INSTANT, Load, LoadIndex, Scene};
 use super::threads::Threads;
-use crate::model::stall::Delays;
 
 pub struct Evenly<'a> {
     sharer: Sharer<'a>,
@@ -71,10 +70,6 @@ impl Threads for Evenly<'_> {
                 load.progress += cores * step / load.runnable();
             }
         }
-    }
-
-    fn take_turn_waits(&mut self, _: LoadIndex) -> Option<Delays> {
-        None
     }
 }
 

@@ -39,6 +39,30 @@ fn a_host_that_was_kept_waiting_wants_little_more_than_it_got() {
 }
 
 #[test]
+fn a_starved_row_is_in_the_scene_however_little_it_ran() {
+    let sample = (second().describing(1, host("/a")).describing(2, host("/b")))
+        .describing(3, host("/starved"))
+        .with(ran(1, 10).often_behind(2, 10, ms(99)))
+        .with(ran(2, 1980))
+        .with(ran(3, 10).often_behind(2, 10, ms(99)));
+    assert_eq!(with_model(sample.lasting(6), |it| it.rows.len()), 3);
+}
+
+#[test]
+fn the_length_of_its_turns_tells_whether_a_timer_ends_them() {
+    let are_timed = |turns| {
+        let half = |id, other| ran(id, 500).often_behind(other, turns, ms(500) / turns);
+        let sample = (second().describing(1, host("/a")).describing(2, host("/b")))
+            .threads(1, spinning(1, &[0]))
+            .threads(2, spinning(1, &[0]))
+            .with(half(1, 2))
+            .with(half(2, 1));
+        with_model(sample.lasting(6), |it| it.scene.times_turns)
+    };
+    assert_eq!([125, 350].map(are_timed), [false, true]);
+}
+
+#[test]
 fn queueing_that_came_with_the_throttling_goes_with_it() {
     let activity = ran(1, 100).frozen(82, 1, 1).woken_in(80);
     let sample = limited(0.1, spinning(1, &[0])).with(activity);

@@ -11,6 +11,7 @@ use self::queue::{Queue, SLICE};
 use self::shares::Shares;
 use self::thread::{State, Thread};
 use super::scene::{INSTANT, LoadIndex, Scene};
+use super::simulate::Outcome;
 use super::threads::Threads;
 use crate::model::stall::{Delays, Length};
 
@@ -37,6 +38,7 @@ struct LoadState {
     jobs_taken: usize,
     runnable: u32,
     running: u32,
+    turns: u32,
     waits: Delays,
 }
 
@@ -154,6 +156,11 @@ impl<'a> Turns<'a> {
         let Some(running) = self.queues[cpu].running.filter(|_| is_awake) else {
             return;
         };
+        // A wake-up makes the kernel look at the running thread's slice, as a tick does.
+        if self.threads[running].slice_left <= INSTANT {
+            self.threads[running].slice_left = SLICE;
+            return self.run_next(cpu, now);
+        }
         let is_protected = self.threads[running].lag >= 0.0 && self.queues[cpu].protected_for > 0.0;
         let may_preempt = !is_protected && !self.gives_way(at, running);
         if self.gives_way(running, at) || may_preempt && self.pick(cpu) == Some(at) {
@@ -193,6 +200,7 @@ impl<'a> Turns<'a> {
         previous.inspect(|&it| self.threads[it].since = now);
         let thread = &mut self.threads[next];
         (queue.was_idle, queue.protected_for) = (false, thread.slice_left);
+        self.loads[thread.load].turns += 1;
         let (waits, waited) = (&mut self.loads[thread.load].waits, now - thread.since);
         waits.meet(
             Length::of(waited),
@@ -283,7 +291,8 @@ impl Threads for Turns<'_> {
         (self.queues.iter_mut()).for_each(|queue| queue.pass(step, &mut self.threads));
     }
 
-    fn take_turn_waits(&mut self, load: LoadIndex) -> Option<Delays> {
-        Some(std::mem::take(&mut self.loads[load].waits))
+    fn add_turns(&mut self, load: LoadIndex, outcome: &mut Outcome) {
+        outcome.turns = self.loads[load].turns;
+        outcome.turn_waits = Some(std::mem::take(&mut self.loads[load].waits));
     }
 }

@@ -54,6 +54,17 @@ fn short_waits_harm_only_a_row_that_always_has_work() {
 }
 
 #[test]
+fn short_waits_harm_a_row_whose_jobs_each_meet_many() {
+    let verdict = |jobs| {
+        let sample = (second().describing(1, host("/a")))
+            .threads(1, waking(1, jobs, &[0]))
+            .with(ran(1, 300).often_behind(2, 150, ms(1)));
+        judge(sample.lasting(10)).verdict.name()
+    };
+    assert_eq!([10, 150].map(verdict), ["neighbor", "healthy"]);
+}
+
+#[test]
 fn rare_freezes_that_make_the_p99_are_harm_however_low_the_wait_ratio() {
     let calm = second().describing(1, host("/a").limited_to(0.7));
     let spike = calm.clone().with(ran(1, 590).frozen_in(3, 28, 1, 1));
