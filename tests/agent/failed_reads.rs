@@ -138,7 +138,7 @@ fn a_renamed_cgroup_is_measured_under_its_new_name() {
     (under(&before.path()) + under(&path)).assert_agrees("both names", load.schedstat());
 }
 
-/// Reading the quotas of so many in turn takes 30 s.
+/// Reading the quotas of so many in turn takes 15 s.
 #[test]
 fn a_throttled_cgroups_new_limit_shows_in_two_samples_among_a_thousand_cgroups() {
     let scratch = Cgroup::scratch();

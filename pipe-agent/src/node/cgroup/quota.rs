@@ -19,7 +19,7 @@ type Quota = Option<(Duration, Duration)>;
 
 /// Reading a quota takes microseconds, but for every cgroup every second it would be the agent's
 /// largest cost. So each refresh reads this many, or more if a round would take too many.
-const READS_PER_REFRESH: usize = 25;
+const READS_PER_REFRESH: usize = 50;
 const REFRESHES_PER_ROUND: usize = 30;
 
 struct Watched {
