@@ -215,8 +215,10 @@ impl<'a> Judge<'a> {
         costs.sort_by(|a, b| rise(b).total_cmp(&rise(a)));
         let of_run = self.model.rows[TARGET].row.usage.wait_ratio();
         let worst = self.before[TARGET].wait_ratio;
+        // Pruning may have left nothing of the change that was tried but the limits that it needed.
+        let has_only_limits = (edits.iter()).all(|it| matches!(it.change, Change::Limit(_)));
         let action = Action {
-            kind,
+            kind: if has_only_limits { Kind::Limit } else { kind },
             edits,
             expected: Some(expected),
             worst_wait_ratio: ((worst - of_run).abs() >= WORSE).then_some(worst),
