@@ -8,6 +8,8 @@ use crate::model::cause::Cause;
 
 /// Loops that hold each other up tend to fall into step, so that is assumed where both fit as well.
 const OUT_OF_STEP: f64 = 0.15;
+/// The misfit of a play that is hardly frozen, where the row was.
+const FAR_OFF: f64 = 3.0;
 
 /// A quota hides how bursty the work was, but burstier work is frozen for longer. This finds the
 /// bursts that are frozen for as long as the row was, and whether its threads wake together.
@@ -26,6 +28,8 @@ pub fn fit_bursts(scene: &mut Scene, load: LoadIndex, observed: &Observed, repea
     }
     let (seen, smallest) = (Bursts::as_seen(observed), Bursts::smallest(observed));
     let waited = observed.usage.waited.total().as_secs_f64() / observed.elapsed();
+    let quotas = scene.quotas_over(load).into_iter();
+    let quota = (quotas.filter_map(|it| scene.groups[it].settings.quota)).min();
     let mut misfit = |bursts: Bursts| {
         scene.loads[load].demand = infer(observed, bursts, repeats);
         let played = &simulate(scene).loads[load];
@@ -52,6 +56,12 @@ pub fn fit_bursts(scene: &mut Scene, load: LoadIndex, observed: &Observed, repea
         let size = (seen.size * f64::from(width)).min(1.0);
         let first = Bursts { size, width };
         let mut near = (misfit(first), first);
+        // Among many small wake-ups, a rare burst may be so much larger that no step comes nearer.
+        if let Some(quota) = quota.filter(|_| has_sizes && near.0 > FAR_OFF) {
+            let size = (2.0 * quota.as_secs_f64()).max(size).min(1.0);
+            let tried = Bursts { size, width };
+            near = std::cmp::min_by(near, (misfit(tried), tried), |a, b| a.0.total_cmp(&b.0));
+        }
         for factor in [8.0_f64, 2.8, 1.7, 1.3].into_iter().filter(|_| has_sizes) {
             for size in [near.1.size * factor, near.1.size / factor] {
                 let size = size.max(smallest * f64::from(width)).min(1.0);

@@ -6,9 +6,9 @@ use std::time::Duration;
 use crate::fixtures::*;
 use crate::model::detail::{Detail, ThreadGroup, ThreadName};
 use crate::model::identity::CgroupId;
-use crate::model::sample::Sample;
+use crate::model::sample::{Activity, Sample};
 use crate::model::scheduling::Threads;
-use crate::scheduler::{Demand, Model, Purpose, TARGET};
+use crate::scheduler::{Demand, Model, Purpose, TARGET, simulate};
 
 /// Of the row `/a`.
 fn with_model<T>(samples: Vec<Sample>, look: impl FnOnce(&Model) -> T) -> T {
@@ -60,6 +60,19 @@ fn the_length_of_its_turns_tells_whether_a_timer_ends_them() {
         with_model(sample.lasting(6), |it| it.scene.times_turns)
     };
     assert_eq!([125, 350].map(are_timed), [false, true]);
+}
+
+#[test]
+fn rare_bursts_among_many_small_wake_ups_are_frozen_in_the_play_too() {
+    let calm = second().describing(1, host("/a").limited_to(0.25));
+    let wakes = |activity: Activity| activity.often_behind(1, 100, ms(1) / 1000);
+    let burst = calm.clone().with(wakes(ran(1, 60).frozen_in(2, 55, 1, 1)));
+    let calm = calm.with(wakes(ran(1, 1))).lasting(10);
+    let samples = [calm.clone(), burst.lasting(5), calm].concat();
+    let frozen = with_model(samples, |it| {
+        simulate(&it.scene).loads[TARGET].frozen / it.scene.length
+    });
+    assert!((0.011..0.044).contains(&frozen), "{frozen}");
 }
 
 #[test]
