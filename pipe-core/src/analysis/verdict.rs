@@ -50,15 +50,15 @@ pub fn interrupted_share(row: &Row) -> f64 {
 }
 
 pub fn harm(row: &Row, node: &Snapshot, budget: Duration) -> Option<Harm> {
-    let per_wake_up = waited_per_wake_up(row, &node.excerpt).unwrap_or_default();
+    let per_wake_up = || waited_per_wake_up(row, &node.excerpt).unwrap_or_default();
     let cause = |usage: &Usage, stall: &Stall, lost: f64| {
         let loses_throughput = usage.wait_ratio() >= lost
             && usage.waited.total() >= ENOUGH_SEEN
             && always_has_work(row, usage, &node.excerpt);
         // The stall is of one wait, and a request that needs several turns meets one before each.
-        let waits_add_up = stall.p99.max(per_wake_up) > budget / 2
-            && usage.wait_ratio() >= LOST_IN_SHORT_WAITS
-            && usage.waited.total() >= usage.elapsed.mul_f64(OFTEN_WAITING).max(ENOUGH_SEEN);
+        let waits_add_up = usage.wait_ratio() >= LOST_IN_SHORT_WAITS
+            && usage.waited.total() >= usage.elapsed.mul_f64(OFTEN_WAITING).max(ENOUGH_SEEN)
+            && stall.p99.max(per_wake_up()) > budget / 2;
         match stall.p99 > budget && has_long_waits(row, budget) {
             true => Some(stall.main_cause),
             false => (loses_throughput || waits_add_up).then(|| usage.waited.largest()),

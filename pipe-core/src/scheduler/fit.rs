@@ -60,18 +60,23 @@ pub fn fit_bursts(scene: &mut Scene, load: LoadIndex, observed: &Observed, repea
         if let Some(quota) = quota.filter(|_| has_sizes && near.0 > FAR_OFF) {
             let size = (2.0 * quota.as_secs_f64()).max(size).min(1.0);
             let tried = Bursts { size, width };
-            near = std::cmp::min_by(near, (misfit(tried), tried), |a, b| a.0.total_cmp(&b.0));
+            near = better(near, (misfit(tried), tried));
         }
         for factor in [8.0_f64, 2.8, 1.7, 1.3].into_iter().filter(|_| has_sizes) {
             for size in [near.1.size * factor, near.1.size / factor] {
                 let size = size.max(smallest * f64::from(width)).min(1.0);
                 let tried = Bursts { size, width };
-                near = std::cmp::min_by(near, (misfit(tried), tried), |a, b| a.0.total_cmp(&b.0));
+                near = better(near, (misfit(tried), tried));
             }
         }
-        best = std::cmp::min_by(best, near, |a, b| a.0.total_cmp(&b.0));
+        best = better(best, near);
     }
     scene.loads[load].demand = infer(observed, best.1, repeats);
+}
+
+/// Each comes with its misfit. The first wins a tie.
+fn better(a: (f64, Bursts), b: (f64, Bursts)) -> (f64, Bursts) {
+    std::cmp::min_by(a, b, |a, b| a.0.total_cmp(&b.0))
 }
 
 /// Only debugfs says whether a timer ends turns, but shorter turns make more waits. So this plays
@@ -93,8 +98,7 @@ pub fn are_turns_timed(scene: &Scene, rows: &[Observed], length: f64) -> bool {
         (scene.times_turns, scene.length) = (times_turns, length);
         let play = simulate(&scene);
         let of_load = |&load: &LoadIndex| {
-            let (row, played) = (rows[load].row, &play.loads[load]);
-            let turn = row.usage.cpu.as_secs_f64() / row.waits.count.max(1) as f64;
+            let (turn, played) = (rows[load].work_per_turn(), &play.loads[load]);
             let played_turn = played.cpu / f64::from(played.turns.max(1));
             // A thread that has a CPU to itself is interrupted by all that the scene leaves out.
             (played_turn.min(0.01) / turn.min(0.01)).ln().abs()

@@ -186,8 +186,13 @@ impl<'a> Observed<'a> {
     pub fn work_per_wake_up(&self) -> f64 {
         match self.sleeps {
             Some(sleeps) => self.cpu() / sleeps.max(1.0),
-            None => self.row.usage.cpu.as_secs_f64() / self.row.waits.count.max(1) as f64,
+            None => self.work_per_turn(),
         }
+    }
+
+    /// The same between two waits, over the whole run.
+    pub fn work_per_turn(&self) -> f64 {
+        self.row.usage.cpu.as_secs_f64() / self.row.waits.count.max(1) as f64
     }
 
     /// The same for one job. A busy thread finds the next job waiting, and does several at a time.

@@ -62,7 +62,6 @@ fn likeliest(mut all: Vec<Forecast>) -> Forecast {
     }
 }
 
-/// From 0 to 1.
 /// From 0 to 1. To be a few points off costs next to nothing.
 fn miss(wait_ratio: f64, expected: f64) -> f64 {
     ((wait_ratio - expected) / WRONG).powi(4).min(1.0)
