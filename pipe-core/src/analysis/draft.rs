@@ -72,9 +72,8 @@ impl<'a> Draft<'a> {
         }
     }
 
-    pub fn scale_weight(&mut self, group: GroupIndex, factor: f64) {
-        let weight = f64::from(self.model.scene.groups[group].settings.weight);
-        self.scene.groups[group].settings.weight = self.weights().nearest(weight * factor);
+    pub fn set_weight(&mut self, group: GroupIndex, weight: f64) {
+        self.scene.groups[group].settings.weight = self.weights().nearest(weight);
     }
 
     /// The groups whose weight or `cpu.idle` was changed, other than through a request.

@@ -199,11 +199,15 @@ impl Action {
 
     /// Whether the owners of its cgroups have a setting for each of its edits.
     pub fn has_command(&self) -> bool {
-        (self.edits.iter()).all(|edit| edit.follows || edit.editor() != Editor::Nobody)
+        self.edits.iter().all(Edit::has_command)
     }
 }
 
 impl Edit {
+    pub(crate) fn has_command(&self) -> bool {
+        self.follows || self.editor() != Editor::Nobody
+    }
+
     /// Whether `other` is a like edit to a container below this one's cgroup, in Kubernetes.
     pub fn is_implied_by(&self, other: &Self) -> bool {
         std::mem::discriminant(&self.change) == std::mem::discriminant(&other.change)

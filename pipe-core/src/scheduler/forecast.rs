@@ -25,17 +25,25 @@ const MOST_BY_WEIGHT: f64 = 2.5;
 impl Model<'_> {
     /// For each of [`Self::rows`].
     pub fn forecast(&self, changed: &Scene) -> Prospect {
+        let by_version = |(scene, version): (Scene, &Version)| {
+            self.of_rows(&scene, [&version.baseline, &simulate(&scene)])
+        };
+        let versions = self.versions_of(changed).zip(&self.versions);
+        Prospect::new(versions.map(by_version).collect())
+    }
+
+    /// A changed scene with the luck and the guesses of each version of the run.
+    pub fn versions_of(&self, changed: &Scene) -> impl Iterator<Item = Scene> {
         let is_kept = |&at: &LoadIndex| changed.loads[at].demand == self.scene.loads[at].demand;
         let kept_demands: Vec<_> = (0..changed.loads.len()).filter(is_kept).collect();
-        let by_version = |version: &Version| {
+        self.versions.iter().map(move |version| {
             let mut scene = changed.clone();
             (scene.length, scene.luck) = (version.scene.length, version.scene.luck);
             for &at in &kept_demands {
                 scene.loads[at].demand = version.scene.loads[at].demand.clone();
             }
-            self.of_rows(&scene, [&version.baseline, &simulate(&scene)])
-        };
-        Prospect::new(self.versions.iter().map(by_version).collect())
+            scene
+        })
     }
 
     /// The figures of the run itself, as a forecast gives them.

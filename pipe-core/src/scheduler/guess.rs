@@ -11,6 +11,8 @@ use super::simulate::{Outcome, simulate};
 const TRIED: u64 = 70;
 const KEPT: usize = 26;
 
+/// The CPU time of a request, where the run tells nothing of it.
+const USUAL_WORK: f64 = 0.003;
 /// Requests that take longer than this are taken to be shared by up to so many threads.
 const SHARED_FROM: f64 = 0.0045;
 const SHARED_BY: u32 = 4;
@@ -68,10 +70,7 @@ pub struct Plausible {
 impl Plausible {
     /// For each load whose demand is a guess. Each guess is played for `length`.
     pub fn for_each_load(scene: &Scene, rows: &[Observed], length: f64) -> Vec<Self> {
-        let is_guessed = |&load: &LoadIndex| {
-            matches!(scene.loads[load].demand, Demand::Jobs { .. }) && is_needed(&rows[load])
-        };
-        let guessed: Vec<_> = (0..rows.len()).filter(is_guessed).collect();
+        let guessed = Vec::from_iter((0..rows.len()).filter(|&it| is_guessed(scene, rows, it)));
         if guessed.is_empty() {
             return Vec::new();
         }
@@ -87,9 +86,11 @@ impl Plausible {
             scene.luck = number;
             let play = simulate(&scene);
             for (&load, tried) in guessed.iter().zip(&mut tried) {
+                let guess = guess_at(load);
+                let misfit = misfit(&rows[load], &play.loads[load], length);
                 tried.push((
-                    misfit(&rows[load], &play.loads[load], length),
-                    guess_at(load),
+                    misfit.unwrap_or((guess.work / USUAL_WORK).ln().abs()),
+                    guess,
                 ));
             }
         }
@@ -113,12 +114,17 @@ impl Plausible {
     }
 }
 
+pub fn is_guessed(scene: &Scene, rows: &[Observed], load: LoadIndex) -> bool {
+    matches!(scene.loads[load].demand, Demand::Jobs { .. }) && is_needed(&rows[load])
+}
+
 pub fn is_needed(observed: &Observed) -> bool {
     never_caught_up(observed) && observed.takes_requests && observed.usage.wait_ratio() > 0.1
 }
 
-/// How unlike the row a play was, as the logarithm of a factor.
-fn misfit(observed: &Observed, played: &Outcome, length: f64) -> f64 {
+/// How unlike the row a play was, as the logarithm of a factor. `None` if its backlog began before
+/// the run, which leaves no sleep whatever the demand.
+fn misfit(observed: &Observed, played: &Outcome, length: f64) -> Option<f64> {
     let off = |played: f64, seen: f64| (played / seen).ln().abs();
     let by_chance = f64::from(observed.threads);
     let off_in_count = |played: f64, seen: f64| off(played + by_chance, seen + by_chance);
@@ -128,11 +134,10 @@ fn misfit(observed: &Observed, played: &Outcome, length: f64) -> f64 {
     let (at_first, later) = (sleeps.next().unwrap_or(0.0), sleeps.sum::<f64>());
     let share_played = (length - 1.0).max(0.0) / (observed.length() - 1.0).max(1.0);
     let played_later = played.sleeps - played.sleeps_in_first_second;
-    // A backlog that began before the run leaves no sleep, whatever the demand.
-    let of_sleeps = f64::from(at_first + later > 0.0)
-        * (off_in_count(played.sleeps_in_first_second, at_first)
-            + off_in_count(played_later, later * share_played));
-    of_sleeps + 3.0 * off(played.runnable() / length, observed.runnable_threads())
+    let of_sleeps = off_in_count(played.sleeps_in_first_second, at_first)
+        + off_in_count(played_later, later * share_played);
+    let of_threads = 3.0 * off(played.runnable() / length, observed.runnable_threads());
+    (at_first + later > 0.0).then_some(of_sleeps + of_threads)
 }
 
 /// In cores for each thread. The figures were fitted to scenes in which the demand was known.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::demand::{Bursts, infer, never_caught_up};
 use super::fit::{are_turns_timed, fit_bursts};
-use super::guess::Plausible;
+use super::guess::{Plausible, is_guessed};
 use super::observed::{Observed, Span, always_has_work};
 use super::scene::{Demand, GroupIndex, Load, LoadIndex, Scene, Sharing, TARGET};
 use super::simulate::{MOST_THREADS_BY_TURNS, Play, simulate};
@@ -173,6 +173,11 @@ impl<'a> Model<'a> {
         let rests = matches!(self.scene.loads[load].demand,
             Demand::Paced { work, sleep, .. } if sleep > work / 4.0);
         is_busy && runs_for_long && !rests && !is_behind && observed.row.container.is_one_load()
+    }
+
+    /// Whether its versions differ in what this row wanted.
+    pub fn guesses_demand(&self, load: LoadIndex) -> bool {
+        is_guessed(&self.scene, &self.rows, load)
     }
 
     /// Whether the row never ran out of work, so that nothing tells how much more it wanted.

@@ -8,6 +8,7 @@ use crate::model::action::Forecast;
 /// A wait ratio that is off by this much is simply wrong, and by more is no worse.
 const WRONG: f64 = 0.11;
 
+#[derive(Clone)]
 pub struct Prospect {
     /// For each row.
     pub expected: Vec<Forecast>,
@@ -30,6 +31,18 @@ impl Prospect {
         let ratios = || self.possible.iter().map(|it| it[load].wait_ratio);
         let is_wide = ratios().any(|it| miss(it, self.expected[load].wait_ratio) == 1.0);
         is_wide.then(|| (ratios().fold(1.0, f64::min), ratios().fold(0.0, f64::max)))
+    }
+
+    /// About the share of the versions in which a load ends below this wait ratio. To be just below
+    /// it in a play counts for less.
+    pub fn chance_below(&self, load: LoadIndex, wait_ratio: f64) -> f64 {
+        const SAFELY: f64 = 0.06;
+        let of_version = |it: &Vec<Forecast>| (wait_ratio - it[load].wait_ratio) / SAFELY + 0.3;
+        let chances = self
+            .possible
+            .iter()
+            .map(|it| of_version(it).clamp(0.0, 1.0));
+        chances.sum::<f64>() / self.possible.len() as f64
     }
 
     /// About the share of the versions in which the forecast for any of these loads is wrong, or the
@@ -70,7 +83,7 @@ fn miss(wait_ratio: f64, expected: f64) -> f64 {
 /// From 0 to 1. Plays lack the hiccups of a real machine, so a stall that is forecast to stay about
 /// as it was is likely to rise. A millisecond more is no rise.
 fn risk_of_rise(before: Duration, expected: Duration) -> f64 {
-    const SAFE: f64 = 0.6;
+    const SAFE: f64 = 0.8;
     let risen = before.mul_f64(1.1).max(before + Duration::from_millis(1));
     ((expected.div_duration_f64(risen) - SAFE) / (1.0 - SAFE)).clamp(0.0, 1.0)
 }
@@ -101,6 +114,12 @@ mod tests {
         assert_eq!(risk_of_rise(long, short), 0.0);
         assert!((0.5..1.0).contains(&risk_of_rise(long, long)));
         assert_eq!(risk_of_rise(short, long), 1.0);
+    }
+
+    #[test]
+    fn a_result_at_the_edge_of_its_goal_counts_for_less_than_one_well_past_it() {
+        assert_eq!(of_ratios(&[0.1, 0.2, 0.6, 0.7]).chance_below(0, 0.4), 0.5);
+        assert!((0.1..0.5).contains(&of_ratios(&[0.4]).chance_below(0, 0.4)));
     }
 
     #[test]

@@ -1,12 +1,15 @@
 //! Changes to the quotas over the target: a higher limit, a burst, or a cap on who spends them.
 
+use super::needs::Needs;
 use crate::analysis::draft::{Draft, round_up};
 use crate::model::identity::Qos;
 use crate::model::scheduling::Cpus;
-use crate::scheduler::{Demand, GroupIndex, LoadIndex, Scene, TARGET, simulate};
+use crate::scheduler::{Demand, GroupIndex, LoadIndex, Scene, TARGET};
 
 /// A limit is fitted to this quantile of the use in a period, so that under 1% are throttled.
 const PEAK: f64 = 0.995;
+/// The same for a short play, in which the very highest use is a matter of luck.
+const NEAR_PEAK: f64 = 0.98;
 /// The next minutes will differ from those that were measured.
 const HEADROOM: f64 = 1.1;
 /// Threads that are busy all the time now and then overrun a limit of exactly their number.
@@ -18,24 +21,39 @@ pub fn raised(mut draft: Draft) -> Draft {
     if quotas.is_empty() {
         return draft;
     }
-    let wanted = use_without_quotas(&draft.scene);
+    let model = draft.model;
+    let is_guessed = model.hides_demand(TARGET) && model.guesses_demand(TARGET);
+    let needs = match is_guessed {
+        true => Needs::under(model.versions_of(&draft.scene)),
+        false => Needs::under([draft.scene.clone()]),
+    };
     for group in quotas {
-        let (Some(present), wanted) = (draft.limit(group), &wanted[group]) else {
+        let Some(present) = draft.limit(group) else {
             continue;
         };
-        let former = draft.model.scene.groups[group].settings.limit_cores();
+        let former = model.scene.groups[group].settings.limit_cores();
         let ran_out = ran_out(&draft, group) && Some(present) == former;
-        if !ran_out && quantile(wanted, 0.98) <= present * 1.02 {
+        let likely = needs.likely(group, NEAR_PEAK);
+        if !ran_out && likely <= present * 1.02 {
             continue;
         }
         let (threads, cpus) = room_in(&draft.scene, group);
         let ceiling = threads.min(cpus) * ABOVE_ALL_THREADS;
-        let mut enough = (quantile(wanted, PEAK) * HEADROOM).min(ceiling);
+        // What half of the guesses need is seldom far too much, and leaves few of the others behind.
+        let mut enough = match is_guessed {
+            true => likely.min(ceiling),
+            false => (needs.likely(group, PEAK) * HEADROOM).min(ceiling),
+        };
         if ran_out && enough < present * 1.15 {
             enough = present * 1.15;
         }
-        if draft.model.hides_demand(TARGET) {
-            enough = next_to_try(present, enough, threads);
+        if model.hides_demand(TARGET) {
+            let former = former.unwrap_or(present);
+            if !is_guessed {
+                enough = next_for_computation(former, enough, threads);
+            }
+            // On a large node, its threads could use dozens of cores.
+            enough = enough.min((former * 4.0).max(former + 2.2));
         }
         let mut most = f64::from(draft.model.node.node.cpus);
         if draft.class_of(group) == Some(Qos::Guaranteed) {
@@ -52,19 +70,16 @@ pub fn raised(mut draft: Draft) -> Draft {
     draft
 }
 
-/// Where a limit hid the demand, that lies anywhere up to `most`. A first step of this size either
-/// reveals it, or leaves `most` one step away.
-fn next_to_try(present: f64, most: f64, threads: f64) -> f64 {
+/// Threads that seem to compute may yet want anything up to `most`. A first step of this size
+/// either reveals how much, or leaves `most` one step away.
+fn next_for_computation(present: f64, most: f64, threads: f64) -> f64 {
     const STEP: f64 = 2.6;
     let step = (present * STEP).max(most / STEP * 1.05);
     let lowers_wait_ratio_by = (step - present) / threads;
-    let next = if lowers_wait_ratio_by < 0.22 {
-        most
-    } else {
-        step
-    };
-    // On a large node, `most` may be dozens of cores.
-    next.min(most).min((present * 4.0).max(present + 2.2))
+    match lowers_wait_ratio_by < 0.22 {
+        true => most,
+        false => step.min(most),
+    }
 }
 
 /// Lets unused quota be saved up. It does nothing for threads that always have work.
@@ -110,7 +125,7 @@ pub fn cap_the_spender<'a>(run: &Draft<'a>) -> Option<Draft<'a>> {
 
     let mut without = scene.clone();
     without.loads[spender].demand = Demand::NONE;
-    let needed = quantile(&use_without_quotas(&without)[shared], PEAK) * HEADROOM;
+    let needed = Needs::under([without]).likely(shared, PEAK) * HEADROOM;
     let left = ((run.limit(shared)? - needed) * 100.0).floor() / 100.0;
     let is_worth_having = left >= run.model.rows[spender].usage.cores() / 4.0;
     capped(run, spender, left).filter(|_| is_worth_having)
@@ -154,24 +169,6 @@ fn ran_out(draft: &Draft, group: GroupIndex) -> bool {
             true => how_often(group) > Some(0.0),
             false => tightest.is_some_and(|it| it.set_on == model.scene.groups[group].path),
         }
-}
-
-/// The cores that each group would use in each period, in rising order, if no quota over the
-/// target ever ran out.
-fn use_without_quotas(scene: &Scene) -> Vec<Vec<f64>> {
-    let mut lifted = scene.clone();
-    for group in scene.quotas_over(TARGET) {
-        let settings = &mut lifted.groups[group].settings;
-        settings.quota = Some(settings.period.saturating_mul(100_000));
-    }
-    let mut used = simulate(&lifted).use_by_period;
-    used.iter_mut().for_each(|it| it.sort_by(f64::total_cmp));
-    used
-}
-
-fn quantile(sorted: &[f64], share: f64) -> f64 {
-    let at = (sorted.len() as f64 * share) as usize;
-    sorted.get(at).or(sorted.last()).copied().unwrap_or(0.0)
 }
 
 /// How many threads a group has, and how many CPUs they may run on.

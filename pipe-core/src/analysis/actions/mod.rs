@@ -1,11 +1,15 @@
 //! Finds what would help a harmed row, by trying each kind of change in a model of the scheduler.
 //!
-//! Each kind is tried in rising sizes, and [`judge`] keeps the smallest that does the job.
+//! Each kind is tried in rising sizes, and [`judge`] keeps the smallest that does the job. If that
+//! is unlikely to work as forecast, [`amend`] adds to it.
 
+mod amend;
 mod judge;
 mod limits;
+mod needs;
 mod placement;
 mod priority;
+mod tried;
 
 use std::time::Duration;
 
@@ -16,6 +20,7 @@ use crate::model::report::Report;
 use crate::model::snapshot::{Row, Snapshot};
 use crate::scheduler::{Model, Purpose};
 use judge::Judge;
+use tried::Run;
 
 /// Looking for a row's actions takes hundreds of plays, so only this many rows get them.
 pub const MAX_ADVISED: usize = 24;
@@ -47,7 +52,8 @@ pub fn actions(row: &Row, advice: &Advice, node: &Snapshot, budget: Duration) ->
     if matches!(advice.diagnosis, Diagnosis::Interrupted { .. }) {
         return placement::away_from_interrupts(&run);
     }
-    let mut judge = Judge::new(&model, budget);
+    let measured = Run::new(&model, budget);
+    let mut judge = Judge::new(&measured);
 
     // The quotas first. What follows is offered only where it does better than raising them.
     judge.offer(Kind::Burst, limits::bursts(&run));
@@ -57,7 +63,7 @@ pub fn actions(row: &Row, advice: &Advice, node: &Snapshot, budget: Duration) ->
 
     // With more of the CPU, it may run into a quota, and then only both changes together help.
     let mut offer =
-        |kind, drafts: Vec<Draft<'_>>| judge.offer(kind, drafts.into_iter().map(limits::raised));
+        |kind, drafts: Vec<_>| judge.offer(kind, drafts.into_iter().map(limits::raised));
     if !offer(Kind::Weight, priority::heavier(&run)) {
         offer(Kind::Weight, priority::heavier_than_one(&run));
     }
@@ -65,12 +71,15 @@ pub fn actions(row: &Row, advice: &Advice, node: &Snapshot, budget: Duration) ->
     offer(Kind::Policy, priority::normal_policy(&run));
     offer(Kind::Limit, priority::cap_rivals(&run));
     let elsewhere = placement::onto_other_cpus(&run);
-    if let Some(widest) = elsewhere.last().cloned() {
-        let drafts = elsewhere.into_iter().chain(priority::heavier(&widest));
+    let widest = elsewhere.last().cloned();
+    if let Some(widest) = &widest {
+        let drafts = elsewhere.into_iter().chain(priority::heavier(widest));
         if !offer(Kind::Cpus, drafts.collect()) {
-            offer(Kind::Cpus, priority::behind_all(&widest));
+            offer(Kind::Cpus, priority::behind_all(widest));
         }
     }
     offer(Kind::Move, placement::apart(&run, budget));
+    let widened = widest.map(|it| (Kind::Cpus, it));
+    judge.amend([(Kind::Weight, run)].into_iter().chain(widened));
     judge.ranked()
 }

@@ -60,45 +60,76 @@ pub fn heavier_than_one<'a>(run: &Draft<'a>) -> Vec<Draft<'a>> {
 }
 
 fn heavier_than<'a>(run: &Draft<'a>, rivals: Vec<LoadIndex>) -> Vec<Draft<'a>> {
-    let rivals = rivals.into_iter();
-    let rivals: Vec<_> = rivals
-        .filter(|&it| !run.scene.loads[it].is_real_time)
-        .collect();
-    let own = run.scene.loads[TARGET].group;
-    let most = most_to_request(run);
-    let can_request = run.scene.groups[own]
-        .request
-        .is_some_and(|it| it * 1.2 < most);
-    let by_request = if can_request {
-        run.weighted_by_request(own)
-    } else {
-        Vec::new()
-    };
-
-    let by_factor = |factor: f64| {
-        let (mut draft, mut more_request) = (run.clone(), 0.0_f64);
-        for &rival in &rivals {
-            let (ours, theirs) = (
-                run.scene.side_of(TARGET, rival),
-                run.scene.side_of(rival, TARGET),
-            );
-            match ours.filter(|side| by_request.contains(side)) {
-                Some(side) => {
-                    let more = (factor - 1.0) * run.scene.weight_of(side);
-                    more_request = more_request.max(more / run.weights().per_core());
-                }
-                None => tilt(&mut draft, ours, theirs, factor),
-            }
-        }
-        if let Some(request) = run.scene.groups[own].request.filter(|_| more_request > 0.0) {
-            draft.set_request(own, round_up(request + more_request).min(most));
-        }
-        draft
-    };
-    let mut drafts: Vec<_> = FACTORS.into_iter().map(by_factor).collect();
+    let mut drafts = Vec::from(FACTORS.map(|factor| outweighing(run, &rivals, factor)));
     drafts.dedup_by(|a, b| a.scene == b.scene);
     drafts.retain(|draft| draft.scene != run.scene);
     drafts
+}
+
+/// With the odds against each of these rivals multiplied by `factor`, through a request if it can.
+fn outweighing<'a>(run: &Draft<'a>, rivals: &[LoadIndex], factor: f64) -> Draft<'a> {
+    let own = run.scene.loads[TARGET].group;
+    let (request, most) = (run.scene.groups[own].request, most_to_request(run));
+    let by_request = match request.is_some_and(|it| it * 1.2 < most) {
+        true => run.weighted_by_request(own),
+        false => Vec::new(),
+    };
+    let (mut draft, mut more_request) = (run.clone(), 0.0_f64);
+    for &rival in (rivals.iter()).filter(|&&it| !run.scene.loads[it].is_real_time) {
+        let (ours, theirs) = (
+            run.scene.side_of(TARGET, rival),
+            run.scene.side_of(rival, TARGET),
+        );
+        match ours.filter(|side| by_request.contains(side)) {
+            Some(side) => {
+                let more = (factor - 1.0) * run.scene.weight_of(side);
+                more_request = more_request.max(more / run.weights().per_core());
+            }
+            None => tilt(&mut draft, run, [ours, theirs], factor),
+        }
+    }
+    if let Some(request) = request.filter(|_| more_request > 0.0) {
+        draft.set_request(own, round_up(request + more_request).min(most));
+    }
+    draft
+}
+
+/// Single changes that could be added to `base`, each of which moves the odds against a rival.
+pub fn adjustments<'a>(base: &Draft<'a>) -> Vec<(Kind, Draft<'a>)> {
+    /// Those that are most to blame get changes of their own.
+    const MAIN_RIVALS: usize = 3;
+    const AGAINST_ALL: f64 = 8.0;
+    const AGAINST_ONE: f64 = 4.0;
+    const OF_A_RIVAL: f64 = 8.0;
+    let rivals = rivals(base);
+    let mut weighted = vec![outweighing(base, &rivals, AGAINST_ALL)];
+    let mut others = Vec::new();
+    // A smaller weight than the one that does the job may depend less on a guess.
+    if !base.reprioritized().is_empty() {
+        weighted.push(outweighing(base, &rivals, 0.5));
+    }
+    for &rival in rivals.iter().take(MAIN_RIVALS) {
+        let theirs = base.scene.side_of(rival, TARGET);
+        // A rival that is made heavier stays about as it was, while the target gains on the others.
+        for sides in [[None, theirs], [theirs, None]] {
+            let mut draft = base.clone();
+            tilt(&mut draft, base, sides, OF_A_RIVAL);
+            weighted.extend((rivals.len() > 1).then_some(draft));
+        }
+        weighted.push(outweighing(base, &[rival], AGAINST_ONE));
+        if is_batch(base, rival) {
+            let mut idle = base.clone();
+            make_idle(&mut idle, rival, TARGET);
+            others.push((Kind::Idle, idle));
+            others.extend(caps_on(base, rival).map(|it| (Kind::Limit, it)));
+        }
+    }
+    for draft in weighted {
+        if others.iter().all(|(_, it)| it.scene != draft.scene) {
+            others.push((Kind::Weight, draft));
+        }
+    }
+    others
 }
 
 /// A request far above what a pod can use would waste the node, and one above the node's CPUs
@@ -110,25 +141,22 @@ fn most_to_request(run: &Draft) -> f64 {
     round_up(useful.max(1.0)).min(f64::from(run.model.node.node.cpus) * 0.9)
 }
 
-/// Moves the odds between two siblings. The kubelet would undo a change to a cgroup of its own,
-/// so where only `ours` is one, `theirs` is lowered.
-fn tilt(draft: &mut Draft, ours: Option<GroupIndex>, theirs: Option<GroupIndex>, factor: f64) {
-    let model = draft.model;
+/// Moves the odds between two siblings from those in `base`. The kubelet would undo a change to a
+/// cgroup of its own, so where only `ours` is one, `theirs` is lowered.
+fn tilt(draft: &mut Draft, base: &Draft, sides: [Option<GroupIndex>; 2], factor: f64) {
     // An idle group refuses a weight.
     let takes_weight = |&group: &GroupIndex| {
-        model
-            .history(group)
-            .is_some_and(|it| it.settings.idle != Some(true))
+        base.model.history(group).is_some() && base.scene.groups[group].settings.idle != Some(true)
     };
-    let (ours, theirs) = (ours.filter(takes_weight), theirs.filter(takes_weight));
-    let is_free = |group: GroupIndex| !is_kubelets(&model.scene.groups[group].path);
+    let [ours, theirs] = sides.map(|it| it.filter(takes_weight));
+    let is_free = |group: GroupIndex| !is_kubelets(&base.scene.groups[group].path);
     let mut left = factor;
     if let Some(ours) = ours.filter(|&it| is_free(it) || !theirs.is_some_and(is_free)) {
-        draft.scale_weight(ours, factor);
-        left /= draft.scene.weight_of(ours) / model.scene.weight_of(ours);
+        draft.set_weight(ours, base.scene.weight_of(ours) * factor);
+        left /= draft.scene.weight_of(ours) / base.scene.weight_of(ours);
     }
     if let Some(theirs) = theirs.filter(|_| left > 1.3) {
-        draft.scale_weight(theirs, 1.0 / left);
+        draft.set_weight(theirs, base.scene.weight_of(theirs) / left);
     }
 }
 
@@ -170,7 +198,8 @@ pub fn behind<'a>(raised: &Draft<'a>, services: &[LoadIndex]) -> Vec<(Kind, Draf
     };
     let lighter = |factor: f64| {
         with(Kind::Weight, &|draft, service| {
-            tilt(draft, None, draft.scene.side_of(TARGET, service), factor);
+            let ours = raised.scene.side_of(TARGET, service);
+            tilt(draft, raised, [None, ours], factor);
         })
     };
     let idle = with(Kind::Idle, &|draft, service| {
@@ -194,15 +223,14 @@ pub fn behind_all<'a>(widened: &Draft<'a>) -> Vec<Draft<'a>> {
 
 /// A limit on the batch work that held the CPU most, which any owner can set.
 pub fn cap_rivals<'a>(run: &Draft<'a>) -> Vec<Draft<'a>> {
-    let Some(&rival) = rivals(run).first().filter(|&&it| is_batch(run, it)) else {
-        return Vec::new();
-    };
+    let main = rivals(run).first().copied().filter(|&it| is_batch(run, it));
+    main.map_or(Vec::new(), |it| caps_on(run, it).collect())
+}
+
+fn caps_on<'a>(run: &Draft<'a>, rival: LoadIndex) -> impl Iterator<Item = Draft<'a>> {
     let used = run.model.rows[rival].usage.cores();
     let caps = [0.6, 0.35].map(|share| round_up(used * share));
-    (caps
-        .into_iter()
-        .filter_map(|cores| capped(run, rival, cores)))
-    .collect()
+    (caps.into_iter()).filter_map(move |cores| capped(run, rival, cores))
 }
 
 pub fn normal_policy<'a>(run: &Draft<'a>) -> Vec<Draft<'a>> {

@@ -58,10 +58,14 @@ fn with_row(sample: Sample, id: u64, path: &str, threads: Threads) -> Sample {
 
 /// One thread that never sleeps, alone on its CPU under a limit.
 fn limited_spinner(cores: f64) -> Sample {
+    limited(cores, spinning(1, &[1]))
+}
+
+fn limited(cores: f64, thread: Threads) -> Sample {
     let used = (cores * 100.0) as u32;
     (second().describing(1, host("/a").limited_to(cores)))
         .quota("/a", cores, 10)
-        .threads(1, spinning(1, &[1]))
+        .threads(1, thread)
         .with(ran(1, used * 10).frozen((100 - used).into(), 1, 1))
 }
 
@@ -304,12 +308,12 @@ fn a_service_that_never_caught_up_gets_a_range_and_a_computation_does_not() {
     let advice = |sleeps_ever| {
         let threads = Threads {
             sleeps_ever,
-            ..spinning(2, &[0, 1])
+            ..spinning(2, &[1])
         };
         let sample = (second().describing(1, host("/a").limited_to(0.2)))
             .quota("/a", 0.2, 10)
             .threads(1, threads)
-            .with(ran(1, 200).frozen(90, 2, 2));
+            .with(ran(1, 200).frozen(80, 1, 2).often_behind(1, 50, ms(4)));
         let finding = judge(sample.lasting(6));
         let action = &actions(&finding)[0];
         let expected = action.expected.unwrap().wait_ratio;
@@ -323,4 +327,55 @@ fn a_service_that_never_caught_up_gets_a_range_and_a_computation_does_not() {
 
     let (range, _, words) = advice(0);
     assert!(range.is_none() && !words.contains("could be"), "{words}");
+}
+
+#[test]
+fn a_backlog_from_before_the_run_gets_a_modest_step() {
+    for cores in [0.1, 0.15, 0.2, 0.3] {
+        let threads = Threads {
+            sleeps_ever: 100_000,
+            ..spinning(1, &[1])
+        };
+        let finding = judge(limited(cores, threads).lasting(6));
+        let limit = super::limit_to_try(&finding).unwrap();
+        assert!((2.0..=4.0).contains(&(limit / cores)), "{cores} to {limit}");
+    }
+}
+
+#[test]
+fn a_rival_is_made_lighter_where_more_weight_would_cost_a_row_that_is_worse_off() {
+    let weighing = |sample, id, path, weight| {
+        with_row(sample, id, path, spinning(1, &[1]))
+            .setting(path, |it| it.settings.weight = weight)
+    };
+    let sample = weighing(weighing(second(), 1, "/a", 100), 2, "/b", 80);
+    let turns = |id, [first, second]: [(u64, u32); 2]| {
+        let cpu = 1000 - first.1 - second.1;
+        (ran(id, cpu).often_behind(first.0, first.1 / 4, ms(4))).often_behind(
+            second.0,
+            second.1 / 4,
+            ms(4),
+        )
+    };
+    // The kernel would refuse a limit below its burst.
+    let sample = weighing(sample, 3, "/hog", 220)
+        .quota("/hog", 1.0, 0)
+        .setting("/hog", |it| it.settings.burst = Some(ms(100)))
+        .with(turns(1, [(2, 200), (3, 552)]))
+        .with(turns(2, [(1, 248), (3, 552)]))
+        .with(turns(3, [(1, 248), (2, 200)]));
+    let findings = judge_all(sample.lasting(6));
+    let written = first_writes(&findings[1]);
+    let lighter = written
+        .iter()
+        .find_map(|it| it.strip_prefix("/hog/cpu.weight="));
+    assert!(
+        lighter.unwrap().parse::<u32>().unwrap() < 100,
+        "{written:?}"
+    );
+    let action = &actions(&findings[1])[0];
+    assert!(action.expected.unwrap().wait_ratio < 0.55, "{action:?}");
+    let costs = action.costs.iter();
+    let mut of_worst = costs.filter(|it| it.container.cgroup == "/b");
+    assert!(of_worst.all(|it| it.expected_wait_ratio < it.wait_ratio));
 }

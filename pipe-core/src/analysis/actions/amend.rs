@@ -1,0 +1,60 @@
+//! Makes an action surer, by adding one change at a time.
+//!
+//! What a weight gains may depend on luck, and what it costs a neighbor on a hidden demand. A limit
+//! on that neighbor, for example, leaves no doubt about either.
+
+use super::tried::Tried;
+use super::{limits, placement, priority};
+use crate::analysis::draft::Draft;
+use crate::model::action::{Edit, Kind};
+
+/// An action with this [chance](Tried::chance) is left as it is.
+const LIKELY: f64 = 0.9;
+/// So many changes are added at most.
+const MOST_CHANGES: usize = 2;
+/// Each must add this much [merit](Tried::merit), so that none is added for the luck of a few plays.
+const WORTH_A_CHANGE: f64 = 0.04;
+
+pub fn is_likely(tried: &Tried) -> bool {
+    tried.chance() >= LIKELY && tried.helps() && tried.is_fair()
+}
+
+/// `None` if it is likely to work as it is, or if no change makes it better.
+pub fn amended<'a>(start: &Tried<'a>) -> Option<Tried<'a>> {
+    let mut best = None;
+    for _ in 0..MOST_CHANGES {
+        let last = Some(best.as_ref().unwrap_or(start)).filter(|it| !is_likely(it));
+        match last.and_then(with_one_more) {
+            Some(better) => best = Some(better),
+            None => break,
+        }
+    }
+    best.filter(Tried::helps)
+}
+
+fn with_one_more<'a>(base: &Tried<'a>) -> Option<Tried<'a>> {
+    let has_command = |draft: &Draft| draft.edits().iter().all(Edit::has_command);
+    let (is_first, keeps_command) = (base.draft.edits().is_empty(), has_command(&base.draft));
+    let tried = changes(&base.draft)
+        .filter(|(_, draft)| draft.scene != base.draft.scene)
+        .filter(|(_, draft)| draft.edits().iter().all(Edit::is_cgroup_write))
+        .filter(|(_, draft)| has_command(draft) || !keeps_command)
+        .map(|(kind, draft)| {
+            let kind = if is_first || kind == Kind::Cpus {
+                kind
+            } else {
+                base.kind
+            };
+            base.run.try_out(kind, limits::raised(draft))
+        });
+    let best = (tried.filter(Tried::is_fair)).max_by(|a, b| a.merit().total_cmp(&b.merit()))?;
+    let is_better = best.merit() > base.merit() + WORTH_A_CHANGE || !base.is_fair();
+    is_better.then_some(best)
+}
+
+fn changes<'a>(base: &Draft<'a>) -> impl Iterator<Item = (Kind, Draft<'a>)> {
+    let of_kind = |kind, drafts: Vec<_>| drafts.into_iter().map(move |it| (kind, it));
+    let is_moved = base.scene.loads != base.model.scene.loads;
+    let elsewhere = of_kind(Kind::Cpus, placement::onto_other_cpus(base));
+    (priority::adjustments(base).into_iter()).chain(elsewhere.filter(move |_| !is_moved))
+}
