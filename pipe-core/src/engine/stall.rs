@@ -88,12 +88,16 @@ pub fn meet(delta: &Delta, elapsed: Duration, delays: &mut impl DelaySink) -> Du
     let while_queued = queued * unfrozen / runnable.max(unfrozen);
     let while_asleep = (unfrozen - runnable).max(0.0);
     let while_running = (unfrozen - while_queued - while_asleep).max(0.0);
-    let held_up = frozen + catching_up(delta, frozen, elapsed).min(while_running);
-    for freeze in &freezes {
-        let arrivals = held_up * freeze.time() / freeze_time;
-        (delays.of(Cause::Throttled)).meet_rest(freeze.seconds, arrivals);
-    }
     let (wait_time, wake_ups) = (time(&waits), count(&waits));
+    let catching_up = catching_up(delta, frozen, elapsed).min(while_running);
+    // A quota runs out in the middle of some work, and what came for that meets the whole freeze.
+    let caught =
+        (unfrozen / wake_ups.max(1.0)).min((while_running - catching_up) / count(&freezes));
+    for freeze in &freezes {
+        let whole = caught * freeze.count;
+        let rest = (frozen + catching_up) * freeze.time() / freeze_time;
+        (delays.of(Cause::Throttled)).meet(Length::of(freeze.seconds), whole, rest);
+    }
     let slow_share = meet_slow_wake_ups(delta, while_asleep, delays.of(Cause::Wakeup));
     let causes = [Cause::Own, Cause::Neighbor, Cause::Wakeup];
     let main = causes.into_iter().max_by_key(|&cause| delta.waited[cause]);

@@ -50,7 +50,8 @@ fn frozen_once_in(seconds: usize, cpu: u32) -> Duration {
 
 #[test]
 fn a_rare_freeze_makes_the_p99_only_if_it_takes_over_a_hundredth_of_the_time() {
-    assert_about(frozen_once_in(4, 10), 40.0);
+    // The slowest 1% are 40 ms of arrivals. Those of 9 ms meet it all, and the others over 48 ms.
+    assert_about(frozen_once_in(4, 10), 48.0);
     assert!(frozen_once_in(10, 10) < ms(1));
 }
 
@@ -58,6 +59,13 @@ fn a_rare_freeze_makes_the_p99_only_if_it_takes_over_a_hundredth_of_the_time() {
 fn a_freeze_also_delays_those_who_come_while_its_backlog_is_worked_off() {
     // Half busy, it needs 80 ms more to catch up. Of the 160 ms, the first 40 meet over 60 ms.
     assert_about(frozen_once_in(4, 500), 60.0);
+}
+
+#[test]
+fn the_request_that_spends_the_quota_meets_the_whole_freeze() {
+    // One freeze in a second takes under 1% of the time, but catches one of 20 wake-ups.
+    let activity = ran(1, 300).often_behind(2, 19, SHORT).frozen_in(1, 6, 1, 1);
+    assert_about(stall_of(lasting(activity, 10)).p99, 6.0);
 }
 
 #[test]
