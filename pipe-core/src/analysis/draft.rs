@@ -78,24 +78,20 @@ impl<'a> Draft<'a> {
 
     /// The groups whose weight or `cpu.idle` was changed, other than through a request.
     pub fn reprioritized(&self) -> Vec<GroupIndex> {
-        let pairs = || {
-            self.scene
-                .groups
-                .iter()
-                .zip(&self.model.scene.groups)
-                .enumerate()
+        let priority = |scene: &Scene, group: GroupIndex| {
+            let settings = scene.groups[group].settings;
+            (settings.weight, settings.idle)
         };
-        let requested = pairs().filter(|(_, (is, was))| is.request != was.request);
-        let by_request: Vec<_> = requested
-            .flat_map(|it| self.weighted_by_request(it.0))
-            .collect();
-        let changed = pairs().filter(|(_, (is, was))| {
-            (is.settings.weight, is.settings.idle) != (was.settings.weight, was.settings.idle)
-        });
-        changed
-            .map(|it| it.0)
-            .filter(|it| !by_request.contains(it))
-            .collect()
+        let changed = (0..self.scene.groups.len())
+            .filter(|&it| priority(&self.scene, it) != priority(&self.model.scene, it));
+        changed.filter(|&it| !self.follows_a_request(it)).collect()
+    }
+
+    /// Whether the kubelet gives this group a new weight, for a request that was changed.
+    pub fn follows_a_request(&self, group: GroupIndex) -> bool {
+        let (is, was) = (&self.scene.groups, &self.model.scene.groups);
+        let mut changed = (0..is.len()).filter(|&it| is[it].request != was[it].request);
+        changed.any(|it| self.weighted_by_request(it).contains(&group))
     }
 
     pub fn restore_priority(&mut self, group: GroupIndex) {

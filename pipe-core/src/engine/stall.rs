@@ -94,7 +94,8 @@ pub fn meet(delta: &Delta, elapsed: Duration, delays: &mut impl DelaySink) -> Du
     let caught =
         (unfrozen / wake_ups.max(1.0)).min((while_running - catching_up) / count(&freezes));
     for freeze in &freezes {
-        let whole = caught * freeze.count;
+        // Few wake-ups may just as well be a computation, for which nothing comes.
+        let whole = caught.min(freeze.seconds) * freeze.count;
         let rest = (frozen + catching_up) * freeze.time() / freeze_time;
         (delays.of(Cause::Throttled)).meet(Length::of(freeze.seconds), whole, rest);
     }

@@ -19,42 +19,42 @@ pub fn is_likely(tried: &Tried) -> bool {
     tried.chance() >= LIKELY && tried.helps() && tried.is_fair()
 }
 
-/// `None` if it is likely to work as it is, or if no change makes it better.
+/// `None` if it is likely to work as it is, or if no change makes it better. A burst is offered in
+/// place of a higher limit, which every change here comes with, so it stays as it is.
 pub fn amended<'a>(start: &Tried<'a>) -> Option<Tried<'a>> {
-    let mut best = None;
-    for _ in 0..MOST_CHANGES {
-        let last = Some(best.as_ref().unwrap_or(start)).filter(|it| !is_likely(it));
+    let mut steps = Vec::new();
+    while steps.len() < MOST_CHANGES && start.kind != Kind::Burst {
+        let last = Some(steps.last().unwrap_or(start)).filter(|it| !is_likely(it));
         match last.and_then(with_one_more) {
-            Some(better) => best = Some(better),
+            Some(better) => steps.push(better),
             None => break,
         }
     }
-    best.filter(Tried::helps)
+    steps.into_iter().rfind(Tried::helps)
 }
 
 fn with_one_more<'a>(base: &Tried<'a>) -> Option<Tried<'a>> {
     let has_command = |draft: &Draft| draft.edits().iter().all(Edit::has_command);
     let (is_first, keeps_command) = (base.draft.edits().is_empty(), has_command(&base.draft));
-    let tried = changes(&base.draft)
+    let wronged = base.services_wronged();
+    let best = changes(&base.draft)
         .filter(|(_, draft)| draft.scene != base.draft.scene)
         .filter(|(_, draft)| draft.edits().iter().all(Edit::is_cgroup_write))
         .filter(|(_, draft)| has_command(draft) || !keeps_command)
         .map(|(kind, draft)| {
-            let kind = if is_first || kind == Kind::Cpus {
-                kind
-            } else {
-                base.kind
-            };
+            let names_it = is_first || kind == Kind::Cpus;
+            let kind = if names_it { kind } else { base.kind };
             base.run.try_out(kind, limits::raised(draft))
-        });
-    let best = (tried.filter(Tried::is_fair)).max_by(|a, b| a.merit().total_cmp(&b.merit()))?;
+        })
+        .filter(|it| it.is_fair() && it.services_wronged().iter().all(|it| wronged.contains(it)))
+        .max_by(|a, b| a.merit().total_cmp(&b.merit()))?;
     let is_better = best.merit() > base.merit() + WORTH_A_CHANGE || !base.is_fair();
     is_better.then_some(best)
 }
 
 fn changes<'a>(base: &Draft<'a>) -> impl Iterator<Item = (Kind, Draft<'a>)> {
-    let of_kind = |kind, drafts: Vec<_>| drafts.into_iter().map(move |it| (kind, it));
     let is_moved = base.scene.loads != base.model.scene.loads;
-    let elsewhere = of_kind(Kind::Cpus, placement::onto_other_cpus(base));
-    (priority::adjustments(base).into_iter()).chain(elsewhere.filter(move |_| !is_moved))
+    let elsewhere = placement::onto_other_cpus(base).into_iter();
+    let elsewhere = elsewhere.filter(move |_| !is_moved);
+    (priority::adjustments(base).into_iter()).chain(elsewhere.map(|it| (Kind::Cpus, it)))
 }

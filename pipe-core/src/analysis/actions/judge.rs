@@ -1,27 +1,27 @@
 //! Decides which drafts are worth offering, and in what order.
 
 use super::amend::{amended, is_likely};
-use super::priority::{behind, rank};
-use super::tried::{MUCH_WORSE, PART_OF_THE_JOB, Run, THE_JOB, Tried, WORSE};
+use super::priority::behind;
+use super::tried::{MUCH_WORSE, Measured, PART_OF_THE_JOB, THE_JOB, Tried, WORSE};
 use crate::analysis::draft::Draft;
-use crate::model::action::{Action, Change, Forecast, Kind};
-use crate::scheduler::{LoadIndex, TARGET};
+use crate::model::action::{Action, Forecast, Kind};
+use crate::scheduler::TARGET;
 
 /// So many of the best offers are amended, until one is likely to work.
 const AMENDED: usize = 2;
 
 pub struct Judge<'a> {
-    run: &'a Run<'a>,
+    run: &'a Measured<'a>,
     /// What a further action must do better than.
     standard: Forecast,
     offers: Vec<Tried<'a>>,
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(run: &'a Run<'a>) -> Self {
+    pub fn new(run: &'a Measured<'a>) -> Self {
         Self {
             run,
-            standard: run.measured[TARGET],
+            standard: run.rows[TARGET],
             offers: Vec::new(),
         }
     }
@@ -49,8 +49,7 @@ impl<'a> Judge<'a> {
         let plain = self.run.try_out(kind, draft);
         let services = plain.services_harmed(WORSE);
         // A service that is harmed already may be told to make the target idle, which takes no weight.
-        let is_harmed = |&load: &LoadIndex| rank(self.run.model, load, self.run.budget) > 0.0;
-        let must_be_idle = services.iter().any(is_harmed);
+        let must_be_idle = services.iter().any(|&it| self.run.is_harmed(it));
         let shielded = behind(&plain.draft, &services).into_iter();
         let shielded = shielded.filter(|(kind, _)| *kind == Kind::Idle || !must_be_idle);
         let mut shielded = shielded.map(|(kind, draft)| self.run.try_out(kind, draft));
@@ -66,15 +65,17 @@ impl<'a> Judge<'a> {
     }
 
     /// Unless the best offer is likely to work as forecast, adds further changes to it, and then
-    /// to the next best. If no offer is cgroup writes, it begins with `others`.
-    pub fn amend(&mut self, others: impl IntoIterator<Item = (Kind, Draft<'a>)>) {
+    /// to the next best. If no offer is cgroup writes, it begins with `starts`.
+    pub fn amend(&mut self, starts: impl IntoIterator<Item = (Kind, Draft<'a>)>) {
         self.sort();
         let has_writes = |&at: &usize| self.offers[at].action().has_writes();
         let best = Vec::from_iter((0..self.offers.len()).filter(has_writes).take(AMENDED));
         if best.is_empty() {
-            let others = others.into_iter();
-            let found = others.filter_map(|(kind, it)| amended(&self.run.try_out(kind, it)));
-            (self.offers).extend(found.max_by(|a, b| a.merit().total_cmp(&b.merit())));
+            let starts = starts.into_iter();
+            let found = starts.filter_map(|(kind, it)| amended(&self.run.try_out(kind, it)));
+            if let Some(found) = found.max_by(|a, b| a.merit().total_cmp(&b.merit())) {
+                self.keep(found);
+            }
         }
         for at in best {
             if let Some(better) = amended(&self.offers[at]).filter(|it| !self.has(it)) {
@@ -122,14 +123,7 @@ fn pruned(mut tried: Tried) -> Tried {
     for group in groups.into_iter().filter(|_| has_more) {
         let mut simpler = tried.draft.clone();
         simpler.restore_priority(group);
-        let edits = simpler.edits();
-        let has_only_limits = (edits.iter()).all(|it| matches!(it.change, Change::Limit(_)));
-        let kind = if has_only_limits {
-            Kind::Limit
-        } else {
-            tried.kind
-        };
-        let simpler = tried.run.try_out(kind, simpler);
+        let simpler = tried.run.try_out(tried.kind, simpler);
         let after = simpler.expected();
         let is_as_good = after.wait_ratio < full.wait_ratio + WORSE
             && after.stall_p99 <= full.stall_p99.mul_f64(1.3).max(tried.run.budget);

@@ -20,9 +20,9 @@ use crate::model::report::Report;
 use crate::model::snapshot::{Row, Snapshot};
 use crate::scheduler::{Model, Purpose};
 use judge::Judge;
-use tried::Run;
+use tried::Measured;
 
-/// Looking for a row's actions takes hundreds of plays, so only this many rows get them.
+/// Looking for a row's actions takes hundreds or thousands of plays, so only this many rows get them.
 pub const MAX_ADVISED: usize = 24;
 
 /// Gives actions to the rows that waited longest. `snapshots` are those that were reported on.
@@ -52,7 +52,7 @@ pub fn actions(row: &Row, advice: &Advice, node: &Snapshot, budget: Duration) ->
     if matches!(advice.diagnosis, Diagnosis::Interrupted { .. }) {
         return placement::away_from_interrupts(&run);
     }
-    let measured = Run::new(&model, budget);
+    let measured = Measured::new(&model, budget);
     let mut judge = Judge::new(&measured);
 
     // The quotas first. What follows is offered only where it does better than raising them.

@@ -102,40 +102,40 @@ pub fn adjustments<'a>(base: &Draft<'a>) -> Vec<(Kind, Draft<'a>)> {
     const AGAINST_ONE: f64 = 4.0;
     const OF_A_RIVAL: f64 = 8.0;
     let rivals = rivals(base);
-    let mut weighted = vec![outweighing(base, &rivals, AGAINST_ALL)];
-    let mut others = Vec::new();
+    let weight = |draft| (Kind::Weight, draft);
+    let mut all = vec![weight(outweighing(base, &rivals, AGAINST_ALL))];
     // A smaller weight than the one that does the job may depend less on a guess.
     if !base.reprioritized().is_empty() {
-        weighted.push(outweighing(base, &rivals, 0.5));
+        all.push(weight(outweighing(base, &rivals, 0.5)));
     }
     for &rival in rivals.iter().take(MAIN_RIVALS) {
         let theirs = base.scene.side_of(rival, TARGET);
-        // A rival that is made heavier stays about as it was, while the target gains on the others.
-        for sides in [[None, theirs], [theirs, None]] {
+        let tilted = |sides| {
             let mut draft = base.clone();
             tilt(&mut draft, base, sides, OF_A_RIVAL);
-            weighted.extend((rivals.len() > 1).then_some(draft));
-        }
-        weighted.push(outweighing(base, &[rival], AGAINST_ONE));
+            (rivals.len() > 1).then_some(weight(draft))
+        };
+        all.push(weight(outweighing(base, &[rival], AGAINST_ONE)));
+        all.extend(tilted([None, theirs]));
         if is_batch(base, rival) {
             let mut idle = base.clone();
             make_idle(&mut idle, rival, TARGET);
-            others.push((Kind::Idle, idle));
-            others.extend(caps_on(base, rival).map(|it| (Kind::Limit, it)));
+            all.push((Kind::Idle, idle));
+            all.extend(caps_on(base, rival).map(|it| (Kind::Limit, it)));
+        } else {
+            // A service that is made heavier too is spared, while the target gains on the others.
+            all.extend(tilted([theirs, None]));
         }
     }
-    for draft in weighted {
-        if others.iter().all(|(_, it)| it.scene != draft.scene) {
-            others.push((Kind::Weight, draft));
-        }
-    }
-    others
+    let is_first = |&at: &usize| all[..at].iter().all(|it| it.1.scene != all[at].1.scene);
+    let distinct = (0..all.len()).filter(is_first);
+    distinct.map(|at| all[at].clone()).collect()
 }
 
 /// A request far above what a pod can use would waste the node, and one above the node's CPUs
 /// could not be scheduled.
 fn most_to_request(run: &Draft) -> f64 {
-    let request = run.scene.groups[run.scene.loads[TARGET].group].request;
+    let request = run.model.scene.groups[run.scene.loads[TARGET].group].request;
     let useful =
         (4.0 * run.model.rows[TARGET].runnable_threads()).max(2.0 * request.unwrap_or(0.0));
     round_up(useful.max(1.0)).min(f64::from(run.model.node.node.cpus) * 0.9)
@@ -146,7 +146,8 @@ fn most_to_request(run: &Draft) -> f64 {
 fn tilt(draft: &mut Draft, base: &Draft, sides: [Option<GroupIndex>; 2], factor: f64) {
     // An idle group refuses a weight.
     let takes_weight = |&group: &GroupIndex| {
-        base.model.history(group).is_some() && base.scene.groups[group].settings.idle != Some(true)
+        let is_idle = base.scene.groups[group].settings.idle == Some(true);
+        base.model.history(group).is_some() && !is_idle && !base.follows_a_request(group)
     };
     let [ours, theirs] = sides.map(|it| it.filter(takes_weight));
     let is_free = |group: GroupIndex| !is_kubelets(&base.scene.groups[group].path);
@@ -181,8 +182,10 @@ fn make_idle(draft: &mut Draft, load: LoadIndex, favored: LoadIndex) {
             || is_within(&row.container.cgroup, &container.cgroup)
             || pod.is_some() && row.container.pod().map(|pod| &pod.uid) == pod
     });
-    if let Some(idle) = draft.scene.groups[side].settings.idle.as_mut() {
-        *idle |= is_alone;
+    if is_alone && draft.scene.groups[side].settings.idle == Some(false) {
+        // A new weight would be of no use, and be refused if it were written second.
+        draft.restore_priority(side);
+        draft.scene.groups[side].settings.idle = Some(true);
     }
 }
 

@@ -45,21 +45,24 @@ pub const PART_OF_THE_JOB: Goal = Goal {
     stall: 1.1,
 };
 
-/// What every draft is measured against.
-pub struct Run<'a> {
+/// The run itself, which every draft is compared with.
+pub struct Measured<'a> {
     pub model: &'a Model<'a>,
     pub budget: Duration,
-    /// For each row.
-    pub measured: Vec<Forecast>,
+    pub rows: Vec<Forecast>,
 }
 
-impl<'a> Run<'a> {
+impl<'a> Measured<'a> {
     pub fn new(model: &'a Model<'a>, budget: Duration) -> Self {
         Self {
             model,
             budget,
-            measured: model.measured(),
+            rows: model.measured(),
         }
+    }
+
+    pub fn is_harmed(&self, load: LoadIndex) -> bool {
+        rank(self.model, load, self.budget) > 0.0
     }
 
     pub fn try_out(&'a self, kind: Kind, mut draft: Draft<'a>) -> Tried<'a> {
@@ -75,7 +78,7 @@ impl<'a> Run<'a> {
 
 #[derive(Clone)]
 pub struct Tried<'a> {
-    pub run: &'a Run<'a>,
+    pub run: &'a Measured<'a>,
     pub kind: Kind,
     pub draft: Draft<'a>,
     after: Prospect,
@@ -88,7 +91,7 @@ impl Tried<'_> {
     }
 
     fn before(&self) -> Forecast {
-        self.run.measured[TARGET]
+        self.run.rows[TARGET]
     }
 
     /// Higher for a change that is surer, gains more, costs others less and is simpler.
@@ -145,7 +148,7 @@ impl Tried<'_> {
         let rank = |load: LoadIndex| rank(self.run.model, load, self.run.budget);
         let suffers = |load: LoadIndex| {
             // For a row that hardly runs, a few points are a large part of what it gets.
-            let runs = 1.0 - self.run.measured[load].wait_ratio;
+            let runs = 1.0 - self.run.rows[load].wait_ratio;
             match rank(load) > rank(TARGET) {
                 true => self.rise(load) > (runs / 4.0).clamp(NOTICEABLE, WORSE),
                 false => self.rise(load) > WORSE && self.after.expected[load].wait_ratio > STARVED,
@@ -160,9 +163,16 @@ impl Tried<'_> {
             && (self.kind == Kind::Cpus || self.services_harmed(MUCH_WORSE).is_empty())
     }
 
+    /// The services that batch work would wrong: those that it harms much, or that were harmed already.
+    pub fn services_wronged(&self) -> Vec<LoadIndex> {
+        let mut slightly = self.services_harmed(WORSE);
+        slightly.retain(|&it| self.run.is_harmed(it));
+        [slightly, self.services_harmed(MUCH_WORSE)].concat()
+    }
+
     /// Where the target is batch work. A service is harmed by this `rise` of its wait ratio.
     pub fn services_harmed(&self, rise: f64) -> Vec<LoadIndex> {
-        let (model, before, after) = (self.run.model, &self.run.measured, &self.after.expected);
+        let (model, before, after) = (self.run.model, &self.run.rows, &self.after.expected);
         // A quota that holds a service back as well is not there to protect services.
         let frees_a_service = self.others().any(|it| {
             let is_freed =
@@ -193,13 +203,19 @@ impl Tried<'_> {
         affected.sort_by(|&a, &b| self.rise(b).total_cmp(&self.rise(a)));
         let cost = |load: LoadIndex| Cost {
             container: self.draft.container(load).clone(),
-            wait_ratio: self.run.measured[load].wait_ratio,
+            wait_ratio: self.run.rows[load].wait_ratio,
             expected_wait_ratio: self.after.expected[load].wait_ratio,
         };
         let of_run = model.rows[TARGET].row.usage.wait_ratio();
         let worst = self.before().wait_ratio;
+        // Nothing may be left of the change that was tried but the limits that it needed.
+        let has_only_limits = (edits.iter()).all(|it| matches!(it.change, Change::Limit(_)));
         Action {
-            kind: self.kind,
+            kind: if has_only_limits {
+                Kind::Limit
+            } else {
+                self.kind
+            },
             edits,
             expected: Some(self.expected()),
             worst_wait_ratio: ((worst - of_run).abs() >= WORSE).then_some(worst),
@@ -225,7 +241,7 @@ impl Tried<'_> {
     }
 
     fn rise(&self, load: LoadIndex) -> f64 {
-        self.after.expected[load].wait_ratio - self.run.measured[load].wait_ratio
+        self.after.expected[load].wait_ratio - self.run.rows[load].wait_ratio
     }
 }
 

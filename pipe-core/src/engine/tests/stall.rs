@@ -63,9 +63,13 @@ fn a_freeze_also_delays_those_who_come_while_its_backlog_is_worked_off() {
 
 #[test]
 fn the_request_that_spends_the_quota_meets_the_whole_freeze() {
-    // One freeze in a second takes under 1% of the time, but catches one of 20 wake-ups.
-    let activity = ran(1, 300).often_behind(2, 19, SHORT).frozen_in(1, 6, 1, 1);
-    assert_about(stall_of(lasting(activity, 10)).p99, 6.0);
+    // Of those who come later, the slowest 1% would meet only 5 ms.
+    let activity = ran(1, 300)
+        .often_behind(2, 49, SHORT)
+        .frozen_in(1, 12, 1, 1);
+    assert_about(stall_of(lasting(activity, 10)).p99, 12.0);
+    // One that hardly sleeps is not taken for a single request that all others wait behind.
+    assert!(stall_of(lasting(ran(1, 900).frozen_in(1, 3, 1, 1), 10)).p99 < ms(1));
 }
 
 #[test]

@@ -1,3 +1,4 @@
+use pipe_core::model::action::Change;
 use pipe_core::model::identity::{Description, Owner, Qos, Standalone};
 
 use super::*;
@@ -151,4 +152,28 @@ fn a_guaranteed_pod_keeps_whole_cores_and_is_offered_no_other_pods_cpus() {
         "{set}"
     );
     assert!(!kinds(&finding).contains(&Kind::Cpus));
+}
+
+#[test]
+fn a_command_that_sets_a_request_gives_all_the_weight_that_its_forecast_needs() {
+    let sample = with_pod(second(), 1, pod(Qos::Burstable, "cart-0", 100), 4);
+    let sample = with_pod(sample, 2, pod(Qos::Burstable, "encode-7", 3000), 3000)
+        .with(ran(1, 4).often_behind(2, 1, ms(996)))
+        .with(ran(2, 996).often_behind(1, 1, ms(4)));
+    let finding = judge(sample.lasting(6));
+    let mut checked = 0;
+    for action in actions(&finding).iter().filter(|it| it.has_command()) {
+        let added = action.edits.iter().filter_map(|edit| match edit.change {
+            Change::Weight { from, to, .. } if to > from => Some(to - from),
+            _ => None,
+        });
+        // A request adds the same weight at each level.
+        let added = Vec::from_iter(added);
+        checked += added.len();
+        assert!(
+            added.iter().all(|it| it.abs_diff(added[0]) <= 1),
+            "{action:#?}"
+        );
+    }
+    assert!(checked > 0);
 }
