@@ -105,8 +105,11 @@ pub fn adjustments<'a>(base: &Draft<'a>) -> Vec<(Kind, Draft<'a>)> {
     let weight = |draft| (Kind::Weight, draft);
     let mut all = vec![weight(outweighing(base, &rivals, AGAINST_ALL))];
     // A smaller weight than the one that does the job may depend less on a guess.
-    if !base.reprioritized().is_empty() {
-        all.push(weight(outweighing(base, &rivals, 0.5)));
+    let halved = outweighing(base, &rivals, 0.5);
+    let is_no_lighter =
+        |group: GroupIndex| halved.scene.weight_of(group) >= base.model.scene.weight_of(group);
+    if (base.scene.lineage(base.scene.loads[TARGET].group)).all(is_no_lighter) {
+        all.push(weight(halved));
     }
     for &rival in rivals.iter().take(MAIN_RIVALS) {
         let theirs = base.scene.side_of(rival, TARGET);
