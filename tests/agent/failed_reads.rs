@@ -6,10 +6,11 @@ use std::process::Command;
 use std::time::Duration;
 use std::{fs, thread};
 
-use pipe_tests::{Cgroup, Hierarchy, Kubelet, Load, Scrape, Server, binary, free_port};
+use pipe_tests::{Cgroup, Hierarchy, Kubelet, Load, Plan, Scrape, Server, binary, free_port};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 const NAP: Duration = Duration::from_millis(20);
+const ROOMY: f64 = 1.5;
 const LIMIT: &str = "pipe_cpu_limit_cores";
 const WAITS: &str = "pipe_runqueue_latency_seconds_count";
 const NEED_DESCRIPTORS: [&str; 6] = [
@@ -33,12 +34,18 @@ fn serve_with_64_files(args: &[&str]) -> Server {
     Server::spawn(command.arg("serve").args(args))
 }
 
+/// Threads that wait for each other, and use too little to be throttled under [`ROOMY`]. On an idle
+/// machine, one that only naps may never wait at all.
+fn taking_turns() -> Plan {
+    Load::spin(2).on_cpus(&[0])
+}
+
 #[test]
 fn names_and_limits_outlast_three_seconds_without_descriptors() {
     let scratch = Cgroup::scratch();
     let kubelet = Kubelet::under(&scratch);
-    let web = scratch.child("web").with_limit(0.5);
-    let load = Load::sleeper(NAP).parked_in(&web);
+    let web = scratch.child("web").with_limit(ROOMY);
+    let load = taking_turns().parked_in(&web);
     let port = free_port();
     let server = serve_with_64_files(&[&kubelet.log_root(), &format!("--stream-port={port}")]);
     // Each of its samples needs a descriptor for the task iterator.
@@ -63,7 +70,7 @@ fn names_and_limits_outlast_three_seconds_without_descriptors() {
     load.park();
     let scrape = server.fresh_scrape();
     (scrape.schedstat(&[("cgroup", &web.path())])).assert_agrees("web", load.schedstat());
-    assert_eq!(scrape.of(&web, LIMIT), 0.5);
+    assert_eq!(scrape.of(&web, LIMIT), ROOMY);
     assert_eq!(scrape.sum(LIMIT, &pod.labels()), 0.25);
     assert!(scrape.sum(WAITS, &pod.labels()) > 0.0);
     let log = server.process.stderr();
@@ -115,8 +122,8 @@ fn a_renamed_cgroup_is_measured_under_its_new_name() {
         return println!("skipped: cgroup v2 allows no renaming");
     }
     let scratch = Cgroup::scratch();
-    let before = scratch.child("before").with_limit(0.5);
-    let load = Load::sleeper(NAP).parked_in(&before);
+    let before = scratch.child("before").with_limit(ROOMY);
+    let load = taking_turns().parked_in(&before);
     // Its quota files then vanish, as if it had been removed.
     let server = serve_with_64_files(&[]);
     load.start();
@@ -126,7 +133,7 @@ fn a_renamed_cgroup_is_measured_under_its_new_name() {
     fs::rename(before.dir(), &dir).unwrap();
     let renamed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
         server.scrape_when("its new name", |it| {
-            it.sum(LIMIT, &[("cgroup", &path)]) == 0.5
+            it.sum(LIMIT, &[("cgroup", &path)]) == ROOMY
         });
         load.park();
         server.fresh_scrape()
