@@ -203,13 +203,13 @@ fn moved(measured: f64, before: f64, after: f64, lasting: f64) -> f64 {
 /// less remains the more the change moves. Figures are waiting for each second of CPU.
 fn moved_by_turns(measured: f64, before: f64, after: f64, lasting: f64) -> f64 {
     /// Fitted to scenes that were run before and after a change.
-    const FADES_OVER: f64 = 0.05;
+    const LUCK_FADES_OVER: f64 = 0.3;
     if before < measured.min(after) {
         // A change for the worse takes away none of what the play missed.
         return after + (measured - before) * lasting.min(1.0);
     }
     let [measured, before, after] = [measured, before, after].map(|it| it / (1.0 + it));
-    let remains = (-(after - before).abs() / FADES_OVER).exp() * lasting.min(1.0);
+    let remains = (-(after - before).abs() / LUCK_FADES_OVER).exp() * lasting.min(1.0);
     let share = (after + (measured - before) * remains).clamp(0.0, 0.999);
     share / (1.0 - share)
 }

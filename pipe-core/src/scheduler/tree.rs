@@ -84,7 +84,8 @@ pub fn add_the_rest(scene: &mut Scene, rest: &[Observed], node: &Snapshot) {
         },
     ) in sums
     {
-        if threads < 0.05 {
+        // Even a little work makes the kernel move threads that would otherwise stay put.
+        if threads < 0.005 {
             continue;
         }
         if cpus.is_empty() {

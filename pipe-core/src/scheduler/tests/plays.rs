@@ -188,3 +188,42 @@ fn a_heavy_thread_keeps_a_cpu_while_two_light_ones_share_the_other() {
     let equal = cores(three());
     assert!((equal.iter().sum::<f64>() - 2.0).abs() < 0.01, "{equal:?}");
 }
+
+/// As a trace of the kernel shows, for threads that keep asking for their own CPU time.
+#[test]
+fn a_turn_ends_with_its_slice_inside_a_cgroup_and_at_a_tick_between_cgroups() {
+    let turn = |other: &str| {
+        let jobs = Demand::Jobs {
+            threads: 1,
+            jobs: [Job {
+                arrives: 0.0,
+                work: 10.0,
+            }]
+            .into(),
+        };
+        let both = scene()
+            .load("/a", &[0], jobs.clone())
+            .load(other, &[0], jobs);
+        let played = both.by_turns().play().remove(0);
+        played.cpu / f64::from(played.turns) * 1e3
+    };
+    assert!((1.3..1.6).contains(&turn("/a")), "{} ms", turn("/a"));
+    assert!((3.9..4.4).contains(&turn("/b")), "{} ms", turn("/b"));
+}
+
+#[test]
+fn turns_share_one_cpu_as_the_weights_say_in_any_tree() {
+    for seed in 0..20 {
+        let (mut random, mut tree) = (fastrand::Rng::with_seed(seed), scene());
+        for _ in 0..random.usize(2..6) {
+            let path: String = (0..random.usize(1..4))
+                .map(|_| format!("/{}", random.char('a'..'c')))
+                .collect();
+            let threads = random.u32(1..4).into();
+            tree = tree.load(&format!("{path}/leaf"), &[0], Demand::Constant { threads });
+            tree = tree.set(&path, |it| it.weight = random.u32(20..500));
+        }
+        let evenly = Builder(tree.0.clone()).play();
+        tree.assert_cores(&Vec::from_iter(evenly.iter().map(|it| it.cpu / 10.0)));
+    }
+}

@@ -125,10 +125,12 @@ impl Turns<'_> {
 
     /// The busiest other CPU, and how much should come from there.
     fn imbalance(&self, cpu: usize) -> Option<(usize, Imbalance)> {
-        let mut gauges = vec![Gauge::default(); self.queues.len()];
+        let mut gauges = Vec::from_iter(self.queues.iter().map(|queue| Gauge {
+            queued: queue.members.len(),
+            ..Gauge::default()
+        }));
         for thread in &self.threads {
             let gauge = &mut gauges[thread.cpu];
-            gauge.queued += usize::from(matches!(thread.state, State::Queued | State::Lingering));
             gauge.usage += thread.usage;
             gauge.activity += thread.activity;
             gauge.burden += thread.burden;
@@ -171,7 +173,9 @@ impl Turns<'_> {
         for at in waiting {
             let thread = &self.threads[at];
             let is_hot = now - thread.ran_at < CACHE_HOT && failures < 2;
-            let owes = thread.lag < 0.0 && failures == 0 && !self.queues[cpu].members.is_empty();
+            let owes = self.queues[from].entity_of(at).owes()
+                && failures == 0
+                && self.queues[cpu].queued_in_group_of(at) > 0;
             if is_hot || owes || !self.loads[thread.load].cpus.contains(&cpu) {
                 continue;
             }

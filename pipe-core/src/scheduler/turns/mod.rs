@@ -3,11 +3,12 @@
 //! to itself.
 
 mod balance;
+mod level;
 mod queue;
 mod shares;
 mod thread;
 
-use self::queue::{Queue, SLICE};
+use self::queue::{Departure, Queue};
 use self::shares::Shares;
 use self::thread::{State, Thread};
 use super::scene::{INSTANT, LoadIndex, Scene};
@@ -71,8 +72,8 @@ impl<'a> Turns<'a> {
         }
         Self {
             scene,
+            queues: cpus.iter().map(|_| Queue::new(scene, &threads)).collect(),
             threads,
-            queues: cpus.iter().map(|_| Queue::default()).collect(),
             shares: Shares::new(scene, cpus.len()),
             loads,
             next_tick: 1,
@@ -91,12 +92,10 @@ impl<'a> Turns<'a> {
             );
             thread.take_job(demand, now, taken, &mut self.random);
         }
-        let state = match (thread.has_work(now), former) {
-            (false, State::Queued) if thread.lag < -INSTANT => State::Lingering,
-            (false, State::Lingering) => State::Lingering,
-            (false, _) => State::Asleep,
-            (true, _) if is_stopped => State::Throttled,
-            (true, _) => State::Queued,
+        let state = match thread.has_work(now) {
+            false => State::Asleep,
+            true if is_stopped => State::Throttled,
+            true => State::Queued,
         };
         if state == former {
             return;
@@ -110,14 +109,13 @@ impl<'a> Turns<'a> {
         let cpu = thread.cpu;
         self.loads[load].runnable += u32::from(former.sleeps());
         self.loads[load].runnable -= u32::from(state.sleeps());
+        let lingers = self.queues[cpu].entity_of(at).lingers;
         match (former, state) {
-            (_, State::Lingering) => self.queues[cpu].running = None,
-            (State::Lingering, State::Queued) => {
-                self.threads[at].forgo_gain();
-                self.preempt_for(at, now)
+            (State::Queued, State::Asleep) => self.dequeue(at, Departure::Sleep),
+            (_, State::Throttled) if lingers || former == State::Queued => {
+                self.dequeue(at, Departure::Throttle)
             }
-            (State::Queued | State::Lingering, _) => self.dequeue(at),
-            (State::Asleep, State::Queued) => {
+            (State::Asleep, State::Queued) if !lingers => {
                 let cpu = self.cpu_to_wake_on(at);
                 self.enqueue(at, cpu, now);
             }
@@ -126,45 +124,37 @@ impl<'a> Turns<'a> {
         }
     }
 
-    fn dequeue(&mut self, at: usize) {
+    fn dequeue(&mut self, at: usize, why: Departure) {
         let cpu = self.threads[at].cpu;
-        self.queues[cpu].leave(at);
+        self.queues[cpu].leave(at, why);
         self.weigh(cpu);
     }
 
     fn enqueue(&mut self, at: usize, cpu: usize, now: f64) {
-        if std::mem::replace(&mut self.threads[at].cpu, cpu) != cpu {
+        let former = std::mem::replace(&mut self.threads[at].cpu, cpu);
+        if former != cpu {
+            let lag = self.queues[former].entity_of(at).lag;
+            self.queues[cpu].set_lag(at, lag);
             self.shares.average(&mut self.threads);
         }
-        self.queues[cpu].members.push(at);
-        self.weigh(cpu);
-        self.queues[cpu].admit(at, &mut self.threads);
-        self.preempt_for(at, now);
-    }
-
-    fn migrate(&mut self, at: usize, cpu: usize, now: f64) {
-        self.dequeue(at);
-        self.enqueue(at, cpu, now);
-        if self.queues[cpu].running.is_none() {
+        if !self.queues[cpu].entity_of(at).lingers {
+            self.queues[cpu].members.push(at);
+            self.weigh(cpu);
+        }
+        if self.queues[cpu].admit(at) && self.queues[cpu].running.is_some() {
             self.run_next(cpu, now);
         }
     }
 
-    fn preempt_for(&mut self, at: usize, now: f64) {
-        let cpu = self.threads[at].cpu;
-        let is_awake = self.threads[at].state == State::Queued;
-        let Some(running) = self.queues[cpu].running.filter(|_| is_awake) else {
+    fn migrate(&mut self, at: usize, cpu: usize, now: f64) {
+        self.dequeue(at, Departure::Migration);
+        if self.threads[at].state != State::Queued {
+            self.threads[at].cpu = cpu;
             return;
-        };
-        // A wake-up makes the kernel look at the running thread's slice, as a tick does.
-        if self.threads[running].slice_left <= INSTANT {
-            self.threads[running].slice_left = SLICE;
-            return self.run_next(cpu, now);
         }
-        let is_protected = self.threads[running].lag >= 0.0 && self.queues[cpu].protected_for > 0.0;
-        let may_preempt = !is_protected && !self.gives_way(at, running);
-        if self.gives_way(running, at) || may_preempt && self.pick(cpu) == Some(at) {
-            self.switch(cpu, Some(at), now);
+        self.enqueue(at, cpu, now);
+        if self.queues[cpu].running.is_none() {
+            self.run_next(cpu, now);
         }
     }
 
@@ -173,33 +163,16 @@ impl<'a> Turns<'a> {
         is_idle(thread) && !is_idle(to)
     }
 
-    /// A lingering thread leaves the queue when its turn comes.
-    fn pick(&mut self, cpu: usize) -> Option<usize> {
-        loop {
-            let next = self.queues[cpu].pick(&mut self.threads)?;
-            if self.threads[next].state == State::Queued {
-                return Some(next);
-            }
-            self.threads[next].state = State::Asleep;
-            self.threads[next].forgo_gain();
-            self.dequeue(next);
-        }
-    }
-
     fn run_next(&mut self, cpu: usize, now: f64) {
-        let next = self.pick(cpu);
-        self.switch(cpu, next, now);
-    }
-
-    fn switch(&mut self, cpu: usize, next: Option<usize>, now: f64) {
         let queue = &mut self.queues[cpu];
-        let previous = std::mem::replace(&mut queue.running, next);
-        let Some(next) = next.filter(|_| next != previous) else {
+        let previous = queue.running;
+        queue.pick();
+        let Some(next) = queue.running.filter(|&it| Some(it) != previous) else {
             return;
         };
+        queue.was_idle = false;
         previous.inspect(|&it| self.threads[it].since = now);
         let thread = &mut self.threads[next];
-        (queue.was_idle, queue.protected_for) = (false, thread.slice_left);
         self.loads[thread.load].turns += 1;
         let (waits, waited) = (&mut self.loads[thread.load].waits, now - thread.since);
         waits.meet(
@@ -210,7 +183,17 @@ impl<'a> Turns<'a> {
     }
 
     fn weigh(&mut self, cpu: usize) {
-        (self.shares).weigh(cpu, &self.queues[cpu].members, &mut self.threads);
+        (self.shares).weigh(cpu, &mut self.queues[cpu], &self.threads);
+    }
+
+    /// When the running thread's turn ends, if not at the next tick or wake-up. A thread with jobs
+    /// is taken to call the kernel often, which then looks only at the queue of its own cgroup.
+    fn rest_of_turn(&self, queue: &Queue) -> Option<f64> {
+        let running = queue.running?;
+        let has_jobs = self.threads[running].work_left.is_finite();
+        let has_timer = self.scene.times_turns && queue.members.len() > 1;
+        let by_calls = has_jobs.then(|| queue.rest_of_turn_in_group()).flatten();
+        by_calls.or(has_timer.then_some(queue.entity_of(running).slice_left))
     }
 }
 
@@ -231,14 +214,12 @@ impl Threads for Turns<'_> {
         }
 
         for cpu in 0..self.queues.len() {
-            let running = self.queues[cpu].running;
-            let is_over = |&it: &usize| {
-                let thread = &self.threads[it];
-                thread.slice_left <= INSTANT && (is_tick || thread.stops_on_time(self.scene))
-            };
-            let ended = running.filter(is_over);
-            ended.inspect(|&it| self.threads[it].slice_left = SLICE);
-            if running.is_none() || ended.is_some() {
+            let is_due = is_tick
+                || self
+                    .rest_of_turn(&self.queues[cpu])
+                    .is_some_and(|it| it <= INSTANT);
+            let queue = &mut self.queues[cpu];
+            if queue.running.is_none() || is_due && queue.is_turn_over() {
                 self.run_next(cpu, now);
             }
         }
@@ -270,13 +251,8 @@ impl Threads for Turns<'_> {
         let asleep = self.threads.iter().filter(|it| it.state.sleeps());
         let wake_ups = asleep.map(|thread| thread.wakes_at - now);
         let ends = self.queues.iter().filter_map(|queue| {
-            let thread = &self.threads[queue.running?];
-            Some(
-                match queue.members.len() > 1 && thread.stops_on_time(self.scene) {
-                    true => thread.work_left.min(thread.slice_left),
-                    false => thread.work_left,
-                },
-            )
+            let work_left = self.threads[queue.running?].work_left;
+            Some(work_left.min(self.rest_of_turn(queue).unwrap_or(work_left)))
         });
         (wake_ups.chain(ends)).fold(self.next_tick as f64 * TICK - now, f64::min)
     }
@@ -285,10 +261,11 @@ impl Threads for Turns<'_> {
         for (at, thread) in self.threads.iter_mut().enumerate() {
             let is_queued = f64::from(thread.state == State::Queued);
             let is_running = f64::from(self.queues[thread.cpu].running == Some(at));
+            thread.work_left -= is_running * step;
             thread.activity += (is_queued - thread.activity) * step / MEMORY;
             thread.usage += (is_running - thread.usage) * step / MEMORY;
         }
-        (self.queues.iter_mut()).for_each(|queue| queue.pass(step, &mut self.threads));
+        self.queues.iter_mut().for_each(|queue| queue.pass(step));
     }
 
     fn add_turns(&mut self, load: LoadIndex, outcome: &mut Outcome) {

@@ -1,55 +1,73 @@
-//! One CPU's run queue, which picks threads as the kernel's EEVDF does.
+//! One CPU's run queue. It is a tree: each cgroup picks among its own threads and its children, so
+//! a cgroup with many threads competes as one.
 
 use super::balance::Balancer;
+use super::level::{Entity, Level};
 use super::thread::Thread;
-use crate::scheduler::scene::INSTANT;
-
-/// A thread's turn ends once it has run for this long.
-pub const SLICE: f64 = 0.0014;
-/// The most that a thread can be owed, or owe, when it comes back.
-const MOST_LAG: f64 = 0.0054;
+use crate::scheduler::scene::{GroupIndex, Scene};
 
 /// Its threads are indexes into the play's.
-#[derive(Default)]
 pub struct Queue {
-    /// With the one that runs.
+    /// With the one that runs, and those that linger.
     pub members: Vec<usize>,
     pub running: Option<usize>,
-    /// For how much longer a newcomer must let the running thread go on, if that is owed time.
-    pub protected_for: f64,
     pub was_idle: bool,
     pub balancer: Balancer,
+    /// One for each group.
+    levels: Vec<Level>,
+    /// One for each group, and then one for each thread.
+    entities: Vec<Entity>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Departure {
+    Sleep,
+    Throttle,
+    Migration,
 }
 
 impl Queue {
-    pub fn leave(&mut self, thread: usize) {
-        self.members.retain(|&it| it != thread);
-        self.running.take_if(|it| *it == thread);
+    pub fn new(scene: &Scene, threads: &[Thread]) -> Self {
+        let groups = scene.groups.iter().map(|group| Entity {
+            parent: group.parent.unwrap_or(Scene::ROOT),
+            is_idle: group.settings.idle == Some(true),
+            ..Entity::default()
+        });
+        let threads = threads.iter().map(|thread| Entity {
+            parent: scene.loads[thread.load].group,
+            weight: scene.default_weight.into(),
+            ..Entity::default()
+        });
+        Self {
+            members: Vec::new(),
+            running: None,
+            was_idle: false,
+            balancer: Balancer::default(),
+            levels: vec![Level::default(); scene.groups.len()],
+            entities: groups.chain(threads).collect(),
+        }
     }
 
-    /// A newcomer keeps its lag, so what it is owed comes from the others. Weigh them first.
-    pub fn admit(&self, newcomer: usize, threads: &mut [Thread]) {
-        let thread = &mut threads[newcomer];
-        (thread.lag, thread.slice_left) = (thread.lag.clamp(-MOST_LAG, MOST_LAG), SLICE);
-        self.settle(Some(newcomer).filter(|_| self.members.len() > 1), threads);
+    pub fn entity_of(&self, thread: usize) -> &Entity {
+        &self.entities[self.levels.len() + thread]
     }
 
-    /// Makes the lags add up to nothing, as they must after a thread has come or gone.
-    fn settle(&self, spared: Option<usize>, threads: &mut [Thread]) {
-        let paying = || self.members.iter().filter(|&&it| Some(it) != spared);
-        let lag: f64 = self.members.iter().map(|&it| threads[it].lag).sum();
-        let weight: f64 = paying().map(|&it| threads[it].weight).sum();
-        paying().for_each(|&it| threads[it].lag -= lag * threads[it].weight / weight);
+    pub fn set_lag(&mut self, thread: usize, lag: f64) {
+        self.entities[self.levels.len() + thread].lag = lag;
     }
 
-    /// Of the threads that have had no more than their share, the one whose slice is due first.
-    pub fn pick(&self, threads: &mut [Thread]) -> Option<usize> {
-        self.settle(None, threads);
-        let deadline =
-            |&it: &usize| (threads[it].slice_left - threads[it].lag) / threads[it].weight;
-        let members = self.members.iter().copied();
-        let eligible = members.filter(|&it| threads[it].lag >= -INSTANT);
-        eligible.min_by(|a, b| deadline(a).total_cmp(&deadline(b)))
+    pub fn set_weight(&mut self, group: GroupIndex, weight: f64) {
+        self.entities[group].weight = weight;
+    }
+
+    /// How many threads and children the thread's own cgroup has here.
+    pub fn queued_in_group_of(&self, thread: usize) -> usize {
+        self.levels[self.entity_of(thread).parent].members.len()
+    }
+
+    /// [`Level::rest_of_turn`] in the running thread's own cgroup.
+    pub fn rest_of_turn_in_group(&self) -> Option<f64> {
+        self.levels[self.entity_of(self.running?).parent].rest_of_turn(&self.entities)
     }
 
     pub fn waiting(&self) -> impl Iterator<Item = usize> {
@@ -57,16 +75,127 @@ impl Queue {
         members.filter(|&it| self.running.is_some_and(|running| running != it))
     }
 
-    pub fn pass(&mut self, step: f64, threads: &mut [Thread]) {
-        let Some(running) = self.running else { return };
-        let weight: f64 = self.members.iter().map(|&it| threads[it].weight).sum();
-        for &member in &self.members {
-            threads[member].lag += step * threads[member].weight / weight;
+    /// Queues a thread and its cgroups, which must have their weights. Says whether it is time to
+    /// pick again.
+    pub fn admit(&mut self, thread: usize) -> bool {
+        let mut at = self.levels.len() + thread;
+        // Where its path meets that of the running thread.
+        let mut contender = None;
+        let mut is_over = false;
+        while at != Scene::ROOT {
+            let Entity { parent, .. } = self.entities[at];
+            let level = &mut self.levels[parent];
+            if contender.is_none() && level.current.is_some() {
+                contender = Some(at);
+                is_over = level.is_turn_over(&mut self.entities);
+            }
+            if !self.entities[at].is_queued {
+                level.admit(at, &mut self.entities);
+            } else if self.entities[at].lingers {
+                self.entities[at].stop_lingering();
+                level.settle(Some(at), &mut self.entities);
+            }
+            at = parent;
         }
-        let running = &mut threads[running];
-        self.protected_for -= step;
-        running.lag -= step;
-        running.slice_left -= step;
-        running.work_left -= step;
+        contender.is_some_and(|it| self.preempts(it) || is_over)
+    }
+
+    fn preempts(&mut self, contender: usize) -> bool {
+        let level = &self.levels[self.entities[contender].parent];
+        let Some(current) = level.current else {
+            return true;
+        };
+        match [current, contender].map(|it| self.entities[it].is_idle) {
+            [true, false] => {
+                self.entities[current].protected_for = 0.0;
+                true
+            }
+            [false, true] => false,
+            _ => level.best(&self.entities) == Some(contender),
+        }
+    }
+
+    /// A thread that goes to sleep in debt stays a member, and lingers.
+    pub fn leave(&mut self, thread: usize, why: Departure) {
+        self.running.take_if(|it| *it == thread);
+        let at = self.levels.len() + thread;
+        match why == Departure::Sleep && self.entities[at].owes() {
+            true => self.entities[at].lingers = true,
+            false => self.remove(at, why),
+        }
+    }
+
+    /// With the cgroups that it leaves empty, up to one that lingers.
+    fn remove(&mut self, mut at: usize, why: Departure) {
+        let groups = self.levels.len();
+        self.members.retain(|&it| groups + it != at);
+        loop {
+            let parent = self.entities[at].parent;
+            self.levels[parent].leave(at, &mut self.entities);
+            at = parent;
+            if at == Scene::ROOT || !self.levels[at].members.is_empty() {
+                break;
+            }
+            if why != Departure::Throttle && self.entities[at].owes() {
+                self.entities[at].lingers = true;
+                return;
+            }
+        }
+        while why != Departure::Migration && at != Scene::ROOT && !self.entities[at].is_idle {
+            self.levels[self.entities[at].parent].favored = Some(at);
+            at = self.entities[at].parent;
+        }
+    }
+
+    /// Looks at every level that the running thread is in, as a tick does.
+    pub fn is_turn_over(&mut self) -> bool {
+        let (mut level, mut is_over) = (self.levels.first(), false);
+        while let Some(it) = level {
+            is_over |= it.is_turn_over(&mut self.entities);
+            level = it.current.and_then(|it| self.levels.get(it));
+        }
+        is_over
+    }
+
+    /// Gives the CPU to the next thread. What lingers leaves the queue when its turn comes.
+    pub fn pick(&mut self) {
+        self.is_turn_over();
+        let mut at = Scene::ROOT;
+        while let Some(best) = self.levels.get(at).and_then(|it| it.best(&self.entities)) {
+            at = best;
+            if self.entities[best].lingers {
+                self.remove(best, Departure::Sleep);
+                at = Scene::ROOT;
+            }
+        }
+        self.running = at.checked_sub(self.levels.len());
+        self.make_current(at);
+    }
+
+    /// Those on its path that were not current yet begin a protected turn.
+    fn make_current(&mut self, entity: usize) {
+        let mut at = entity;
+        while at != Scene::ROOT {
+            let entity = &mut self.entities[at];
+            let level = &mut self.levels[entity.parent];
+            let mut former = level.current.replace(at);
+            if former == Some(at) {
+                break;
+            }
+            entity.protected_for = entity.slice_left;
+            level.favored.take_if(|it| *it == at);
+            at = entity.parent;
+            while let Some(level) = former.and_then(|it| self.levels.get_mut(it)) {
+                former = level.current.take();
+            }
+        }
+    }
+
+    pub fn pass(&mut self, step: f64) {
+        let mut level = self.levels.first();
+        while let Some(it) = level {
+            it.pass(step, &mut self.entities);
+            level = it.current.and_then(|it| self.levels.get(it));
+        }
     }
 }

@@ -1,6 +1,7 @@
-//! The weight of each thread on its CPU. The kernel splits a group's weight among the CPUs by how
+//! The weight of each group on each CPU. The kernel splits a group's weight among the CPUs by how
 //! much it has lately had to run on each, so a thread that sleeps still holds some of it back.
 
+use super::queue::Queue;
 use super::thread::Thread;
 use crate::scheduler::scene::{GroupIndex, Scene};
 
@@ -50,7 +51,7 @@ impl<'a> Shares<'a> {
             }
         }
         for parts in &mut self.parts {
-            scale_down(scene, parts, |it| it.weight * it.activity / it.load);
+            scale_down(scene, parts);
         }
         for thread in threads {
             let part = &self.parts[thread.cpu][scene.loads[thread.load].group];
@@ -58,24 +59,20 @@ impl<'a> Shares<'a> {
         }
     }
 
-    /// Gives a weight to each of the threads that are queued on one CPU.
-    pub fn weigh(&mut self, cpu: usize, members: &[usize], threads: &mut [Thread]) {
+    /// Gives a weight to each group that has a thread in one CPU's queue.
+    pub fn weigh(&mut self, cpu: usize, queue: &mut Queue, threads: &[Thread]) {
         let (scene, parts) = (self.scene, &mut self.parts[cpu]);
-        let alone = f64::from(scene.default_weight);
         parts.iter_mut().for_each(|it| it.queued = 0.0);
-        for &member in members {
-            parts[scene.loads[threads[member].load].group].queued += alone;
+        for &member in &queue.members {
+            parts[scene.loads[threads[member].load].group].queued +=
+                f64::from(scene.default_weight);
         }
         for (group, parent) in families(scene).rev() {
             if parts[group].queued > 0.0 {
-                parts[parent].queued +=
-                    parts[group].weigh(scene.weight_of(group), self.total_load[group]);
+                let weight = parts[group].weigh(scene.weight_of(group), self.total_load[group]);
+                parts[parent].queued += weight;
+                queue.set_weight(group, weight);
             }
-        }
-        scale_down(scene, parts, |it| it.weight / it.queued);
-        for &member in members {
-            let thread = &mut threads[member];
-            thread.weight = alone * parts[scene.loads[thread.load].group].scale;
         }
     }
 }
@@ -99,10 +96,16 @@ fn families(scene: &Scene) -> impl DoubleEndedIterator<Item = (GroupIndex, Group
     groups.filter_map(|(at, group)| Some((at, group.parent?)))
 }
 
-fn scale_down(scene: &Scene, parts: &mut [Part], factor: impl Fn(&Part) -> f64) {
+fn scale_down(scene: &Scene, parts: &mut [Part]) {
     parts[Scene::ROOT].scale = 1.0;
     for (group, parent) in families(scene) {
+        let Part {
+            weight,
+            activity,
+            load,
+            ..
+        } = parts[group];
         // `max` turns the 0 ÷ 0 of a group that has been empty for long into 0.
-        parts[group].scale = (parts[parent].scale * factor(&parts[group])).max(0.0);
+        parts[group].scale = (parts[parent].scale * weight * activity / load).max(0.0);
     }
 }

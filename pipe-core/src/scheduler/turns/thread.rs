@@ -1,6 +1,6 @@
 //! One thread of a play by turns, and where its work comes from.
 
-use crate::scheduler::scene::{Demand, INSTANT, LoadIndex, Scene};
+use crate::scheduler::scene::{Demand, INSTANT, LoadIndex};
 
 /// The work of each round of a thread that stands for a fraction of a busy one.
 const ROUND: f64 = 0.002;
@@ -19,11 +19,6 @@ pub struct Thread {
     pub state: State,
     pub wakes_at: f64,
     pub work_left: f64,
-    /// On its CPU, while it is queued.
-    pub weight: f64,
-    /// The CPU time that it is owed, by its weight, less what it got.
-    pub lag: f64,
-    pub slice_left: f64,
     /// The share of the recent past for which it was queued.
     pub activity: f64,
     /// The same for running.
@@ -44,29 +39,16 @@ pub enum State {
     Asleep,
     /// Running, or waiting for its turn.
     Queued,
-    /// Asleep, but left in the queue until it has made up for running more than its share.
-    Lingering,
     Throttled,
 }
 
 impl State {
     pub fn sleeps(self) -> bool {
-        matches!(self, Self::Asleep | Self::Lingering)
+        self == Self::Asleep
     }
 }
 
 impl Thread {
-    /// While it lingers it pays off what it owes, but earns nothing.
-    pub fn forgo_gain(&mut self) {
-        self.lag = self.lag.min(0.0);
-    }
-
-    /// With no timer for it, the kernel sees that a slice is over at its next tick, or when the
-    /// thread next calls it. One that never runs out of work is taken to only compute.
-    pub fn stops_on_time(&self, scene: &Scene) -> bool {
-        scene.times_turns || self.work_left.is_finite()
-    }
-
     pub fn has_work(&self, now: f64) -> bool {
         self.wakes_at <= now + INSTANT
     }
