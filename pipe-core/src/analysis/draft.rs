@@ -102,6 +102,16 @@ impl<'a> Draft<'a> {
         (is.weight, is.idle) = (was.weight, was.idle);
     }
 
+    /// Whether all its edits are writes to cgroup files.
+    pub fn has_writes(&self) -> bool {
+        self.edits().iter().all(Edit::is_cgroup_write)
+    }
+
+    /// Whether the owners of its cgroups have a setting for each of its edits.
+    pub fn has_command(&self) -> bool {
+        self.edits().iter().all(Edit::has_command)
+    }
+
     /// Cgroup v1 refuses a limit that is higher than an ancestor's.
     pub fn make_room_for_limits(&mut self) {
         if self.model.node.node.cgroup_version != 1 {

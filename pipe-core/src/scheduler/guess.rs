@@ -3,6 +3,8 @@
 //! Nothing that the scheduler sees tells how long its backlog is, or how large a request. So many
 //! guesses are played, and each change is tried under several of those that behave as it did.
 
+use std::cell::LazyCell;
+
 use super::demand::{Bursts, jobs, never_caught_up, scatter};
 use super::observed::Observed;
 use super::scene::{Demand, LoadIndex, Scene};
@@ -84,10 +86,11 @@ impl Plausible {
                 scene.loads[load].demand = guess_at(load).demand(&rows[load], length);
             }
             scene.luck = number;
-            let play = simulate(&scene);
+            let play = LazyCell::new(|| simulate(&scene));
             for (&load, tried) in guessed.iter().zip(&mut tried) {
                 let guess = guess_at(load);
-                let misfit = misfit(&rows[load], &play.loads[load], length);
+                let misfit =
+                    has_slept(&rows[load]).then(|| misfit(&rows[load], &play.loads[load], length));
                 tried.push((
                     misfit.unwrap_or((guess.work / USUAL_WORK).ln().abs()),
                     guess,
@@ -122,9 +125,13 @@ pub fn is_needed(observed: &Observed) -> bool {
     never_caught_up(observed) && observed.takes_requests && observed.usage.wait_ratio() > 0.1
 }
 
-/// How unlike the row a play was, as the logarithm of a factor. `None` if its backlog began before
-/// the run, which leaves no sleep whatever the demand.
-fn misfit(observed: &Observed, played: &Outcome, length: f64) -> Option<f64> {
+/// A backlog that began before the run leaves no sleep, whatever the demand, so plays tell nothing.
+fn has_slept(observed: &Observed) -> bool {
+    observed.rounds().any(|(_, sleeps)| sleeps > 0.0)
+}
+
+/// How unlike the row a play was, as the logarithm of a factor.
+fn misfit(observed: &Observed, played: &Outcome, length: f64) -> f64 {
     let off = |played: f64, seen: f64| (played / seen).ln().abs();
     let by_chance = f64::from(observed.threads);
     let off_in_count = |played: f64, seen: f64| off(played + by_chance, seen + by_chance);
@@ -137,7 +144,7 @@ fn misfit(observed: &Observed, played: &Outcome, length: f64) -> Option<f64> {
     let of_sleeps = off_in_count(played.sleeps_in_first_second, at_first)
         + off_in_count(played_later, later * share_played);
     let of_threads = 3.0 * off(played.runnable() / length, observed.runnable_threads());
-    (at_first + later > 0.0).then_some(of_sleeps + of_threads)
+    of_sleeps + of_threads
 }
 
 /// In cores for each thread. The figures were fitted to scenes in which the demand was known.

@@ -8,7 +8,6 @@ use crate::model::action::Forecast;
 /// A wait ratio that is off by this much is simply wrong, and by more is no worse.
 const WRONG: f64 = 0.11;
 
-#[derive(Clone)]
 pub struct Prospect {
     /// For each row.
     pub expected: Vec<Forecast>,

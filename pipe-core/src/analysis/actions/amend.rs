@@ -6,7 +6,7 @@
 use super::tried::Tried;
 use super::{limits, placement, priority};
 use crate::analysis::draft::Draft;
-use crate::model::action::{Edit, Kind};
+use crate::model::action::Kind;
 
 /// An action with this [chance](Tried::chance) is left as it is.
 const LIKELY: f64 = 0.9;
@@ -19,34 +19,48 @@ pub fn is_likely(tried: &Tried) -> bool {
     tried.chance() >= LIKELY && tried.helps() && tried.is_fair()
 }
 
-/// `None` if it is likely to work as it is, or if no change makes it better. A burst is offered in
-/// place of a higher limit, which every change here comes with, so it stays as it is.
+/// `None` if it is likely to work as it is, or if no change makes it better.
 pub fn amended<'a>(start: &Tried<'a>) -> Option<Tried<'a>> {
     let mut steps = Vec::new();
-    while steps.len() < MOST_CHANGES && start.kind != Kind::Burst {
+    while steps.len() < MOST_CHANGES {
         let last = Some(steps.last().unwrap_or(start)).filter(|it| !is_likely(it));
         match last.and_then(with_one_more) {
             Some(better) => steps.push(better),
             None => break,
         }
     }
-    steps.into_iter().rfind(Tried::helps)
+    steps.into_iter().rfind(Tried::helps).map(simplified)
+}
+
+/// A later change may have made an earlier one needless.
+fn simplified(mut tried: Tried) -> Tried {
+    for group in tried.draft.reprioritized() {
+        let mut simpler = tried.draft.clone();
+        simpler.restore_priority(group);
+        let simpler = tried.run.try_out(tried.kind, simpler);
+        if simpler.merit() >= tried.merit() && simpler.helps() && is_as_fair(&simpler, &tried) {
+            tried = simpler;
+        }
+    }
+    tried
+}
+
+fn is_as_fair(tried: &Tried, base: &Tried) -> bool {
+    let wronged = base.services_wronged();
+    tried.is_fair() && (tried.services_wronged().iter()).all(|it| wronged.contains(it))
 }
 
 fn with_one_more<'a>(base: &Tried<'a>) -> Option<Tried<'a>> {
-    let has_command = |draft: &Draft| draft.edits().iter().all(Edit::has_command);
-    let (is_first, keeps_command) = (base.draft.edits().is_empty(), has_command(&base.draft));
-    let wronged = base.services_wronged();
+    let (is_first, keeps_command) = (base.draft.edits().is_empty(), base.draft.has_command());
     let best = changes(&base.draft)
-        .filter(|(_, draft)| draft.scene != base.draft.scene)
-        .filter(|(_, draft)| draft.edits().iter().all(Edit::is_cgroup_write))
-        .filter(|(_, draft)| has_command(draft) || !keeps_command)
+        .filter(|(_, draft)| draft.scene != base.draft.scene && draft.has_writes())
+        .filter(|(_, draft)| draft.has_command() || !keeps_command)
         .map(|(kind, draft)| {
             let names_it = is_first || kind == Kind::Cpus;
             let kind = if names_it { kind } else { base.kind };
             base.run.try_out(kind, limits::raised(draft))
         })
-        .filter(|it| it.is_fair() && it.services_wronged().iter().all(|it| wronged.contains(it)))
+        .filter(|it| is_as_fair(it, base))
         .max_by(|a, b| a.merit().total_cmp(&b.merit()))?;
     let is_better = best.merit() > base.merit() + WORTH_A_CHANGE || !base.is_fair();
     is_better.then_some(best)

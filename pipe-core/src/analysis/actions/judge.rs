@@ -1,6 +1,7 @@
 //! Decides which drafts are worth offering, and in what order.
 
 use super::amend::{amended, is_likely};
+use super::limits::leaves_a_spent_quota;
 use super::priority::behind;
 use super::tried::{MUCH_WORSE, Measured, PART_OF_THE_JOB, THE_JOB, Tried, WORSE};
 use crate::analysis::draft::Draft;
@@ -68,7 +69,7 @@ impl<'a> Judge<'a> {
     /// to the next best. If no offer is cgroup writes, it begins with `starts`.
     pub fn amend(&mut self, starts: impl IntoIterator<Item = (Kind, Draft<'a>)>) {
         self.sort();
-        let has_writes = |&at: &usize| self.offers[at].action().has_writes();
+        let has_writes = |&at: &usize| self.offers[at].draft.has_writes();
         let best = Vec::from_iter((0..self.offers.len()).filter(has_writes).take(AMENDED));
         if best.is_empty() {
             let starts = starts.into_iter();
@@ -78,7 +79,10 @@ impl<'a> Judge<'a> {
             }
         }
         for at in best {
-            if let Some(better) = amended(&self.offers[at]).filter(|it| !self.has(it)) {
+            // Every amendment comes with the limits that it needs, so an offer that is made in place
+            // of a higher limit stays as it is.
+            let offer = Some(&self.offers[at]).filter(|it| !leaves_a_spent_quota(&it.draft));
+            if let Some(better) = offer.and_then(amended).filter(|it| !self.has(it)) {
                 self.offers[at] = better;
             }
             if is_likely(&self.offers[at]) {
@@ -95,11 +99,10 @@ impl<'a> Judge<'a> {
     /// Writes that help come first, then what lowers the wait ratio well, then what the owner can set.
     fn sort(&mut self) {
         self.offers.sort_by_cached_key(|tried| {
-            let action = tried.action();
             (
-                !(action.has_writes() && tried.helps()),
+                !(tried.draft.has_writes() && tried.helps()),
                 !tried.reaches(PART_OF_THE_JOB),
-                !action.has_command(),
+                !tried.draft.has_command(),
                 (-tried.merit() * 1000.0) as i64,
             )
         });

@@ -55,14 +55,10 @@ pub fn raised(mut draft: Draft) -> Draft {
             // On a large node, its threads could use dozens of cores.
             enough = enough.min((former * 4.0).max(former + 2.2));
         }
-        let mut most = f64::from(draft.model.node.node.cpus);
-        if draft.class_of(group) == Some(Qos::Guaranteed) {
-            // Its request follows, and must fit the node. Only whole cores can be exclusive.
-            most *= 0.9;
-            if present.fract() == 0.0 {
-                (enough, most) = (enough.ceil(), most.floor());
-            }
+        if has_whole_cores(&draft, group) {
+            enough = enough.ceil();
         }
+        let most = most_for(&draft, group);
         if enough.min(most) > present {
             draft.set_limit(group, round_up(enough).min(most));
         }
@@ -151,6 +147,32 @@ pub fn capped<'a>(run: &Draft<'a>, load: LoadIndex, cores: f64) -> Option<Draft<
     draft.set_limit(group, cores.max(0.01));
     (cores >= 0.01 && is_lower && is_safe && is_taken && !run.scene.contains(group, TARGET))
         .then_some(draft)
+}
+
+/// Whether a quota over the target ran out, and is as it was though the node has room for more.
+pub fn leaves_a_spent_quota(draft: &Draft) -> bool {
+    let is_left = |group: GroupIndex| {
+        let former = draft.model.scene.groups[group].settings.limit_cores();
+        draft.limit(group) == former && former < Some(most_for(draft, group))
+    };
+    let mut quotas = draft.scene.quotas_over(TARGET).into_iter();
+    quotas.any(|it| ran_out(draft, it) && is_left(it))
+}
+
+/// The highest limit that fits the node. A Guaranteed pod's request follows its limit.
+fn most_for(draft: &Draft, group: GroupIndex) -> f64 {
+    let cpus = f64::from(draft.model.node.node.cpus);
+    match draft.class_of(group) {
+        Some(Qos::Guaranteed) if has_whole_cores(draft, group) => (cpus * 0.9).floor(),
+        Some(Qos::Guaranteed) => cpus * 0.9,
+        _ => cpus,
+    }
+}
+
+/// Only whole cores can be exclusive, so such a limit stays whole.
+fn has_whole_cores(draft: &Draft, group: GroupIndex) -> bool {
+    draft.class_of(group) == Some(Qos::Guaranteed)
+        && draft.limit(group).is_some_and(|it| it.fract() == 0.0)
 }
 
 fn ran_out(draft: &Draft, group: GroupIndex) -> bool {

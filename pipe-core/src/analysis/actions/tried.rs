@@ -76,7 +76,6 @@ impl<'a> Measured<'a> {
     }
 }
 
-#[derive(Clone)]
 pub struct Tried<'a> {
     pub run: &'a Measured<'a>,
     pub kind: Kind,
@@ -174,12 +173,12 @@ impl Tried<'_> {
     pub fn services_harmed(&self, rise: f64) -> Vec<LoadIndex> {
         let (model, before, after) = (self.run.model, &self.run.rows, &self.after.expected);
         // A quota that holds a service back as well is not there to protect services.
-        let frees_a_service = self.others().any(|it| {
+        let is_a_freed_service = |it: LoadIndex| {
             let is_freed =
                 after[it].throttled_period_ratio < before[it].throttled_period_ratio / 2.0;
             is_freed && !model.is_batch(it) && self.rise(it) < -MUCH_WORSE
-        });
-        if !model.is_batch(TARGET) || frees_a_service {
+        };
+        if !model.is_batch(TARGET) || self.others().any(is_a_freed_service) {
             return Vec::new();
         }
         let is_harmed = |&load: &LoadIndex| {
