@@ -152,9 +152,12 @@ fn most_lacked(observed: &Observed) -> f64 {
     /// A service's threads are seldom meant to be busier than this.
     const BUSIEST: f64 = 0.6;
     let got = observed.cpu() / observed.elapsed() / f64::from(observed.threads);
-    // A limit is chosen with the demand in mind. What neighbors leave has nothing to do with it.
+    // A limit is chosen with the demand in mind. What neighbors leave, of a CPU or of a limit that
+    // they share, has nothing to do with it.
     let beside_neighbors = (BUSIEST - got).max(0.1);
     let under_limit = beside_neighbors.min(2.3 * got);
     let throttled = observed.throttled() / (observed.throttled() + observed.queued());
-    throttled * under_limit + (1.0 - throttled) * beside_neighbors
+    let limit = observed.row.container.limit.as_ref();
+    let its_own = limit.map_or(1.0, |it| (observed.usage.cores() / it.cores()).min(1.0));
+    beside_neighbors + throttled * its_own * (under_limit - beside_neighbors)
 }

@@ -97,7 +97,7 @@ impl Tried<'_> {
     pub fn merit(&self) -> f64 {
         let gain = self.gain() + 0.6 * f64::from(self.reaches(MOST_OF_THE_JOB));
         let cost: f64 = self.others().map(|load| self.rise(load).max(0.0)).sum();
-        2.0 * self.chance() + (gain - cost) / 4.0 - intrusion(&self.draft.edits())
+        3.0 * self.chance() + (gain - cost) / 4.0 - intrusion(&self.draft.edits())
     }
 
     /// About how likely it is to lower a high wait ratio well, and to do to each row what is forecast.
