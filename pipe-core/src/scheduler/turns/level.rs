@@ -42,7 +42,7 @@ pub struct Level {
     pub members: Vec<usize>,
     /// The member that runs, or that the running thread is in.
     pub current: Option<usize>,
-    /// A member whose thread went to sleep while it had more to run. It may go on.
+    /// A member that lost a thread to sleep or to a quota, and has more to run. It may go on.
     pub favored: Option<usize>,
 }
 
@@ -73,17 +73,20 @@ impl Level {
         paying().for_each(|&it| entities[it].lag -= lag * entities[it].weight / weight);
     }
 
-    /// Looks at the current member's slice, which the kernel does only now and then. Says whether
-    /// it is time to pick again.
-    pub fn is_turn_over(&self, entities: &mut [Entity]) -> bool {
+    /// Renews the current member's slice if that is used up, which the kernel notices only now and
+    /// then. Says whether it is time to pick again.
+    pub fn update(&mut self, entities: &mut [Entity]) -> bool {
         let Some(current) = self.current.map(|it| &mut entities[it]) else {
             return false;
         };
-        let is_over = current.slice_left <= INSTANT;
-        if is_over {
+        let is_used_up = current.slice_left <= INSTANT;
+        if is_used_up {
             current.slice_left = SLICE;
         }
-        (is_over || current.protected_for <= INSTANT) && self.members.len() > 1
+        let is_over = (is_used_up || current.protected_for <= INSTANT) && self.members.len() > 1;
+        self.favored
+            .take_if(|it| is_over && Some(*it) == self.current);
+        is_over
     }
 
     /// Of the members that have had no more than their share, the one whose slice is due first.
@@ -105,7 +108,7 @@ impl Level {
         let weight: f64 = self.members.iter().map(|&it| entities[it].weight).sum();
         let until_it_owes = match current.owes() {
             true => 0.0,
-            false => current.lag / (1.0 - current.weight / weight) + MOMENT,
+            false => (current.lag + INSTANT) / (1.0 - current.weight / weight) + MOMENT,
         };
         Some(
             current

@@ -130,17 +130,20 @@ impl<'a> Turns<'a> {
         self.weigh(cpu);
     }
 
-    fn enqueue(&mut self, at: usize, cpu: usize, now: f64) {
+    /// For a thread that is in no queue, or that stays where it is.
+    fn move_to(&mut self, at: usize, cpu: usize) {
         let former = std::mem::replace(&mut self.threads[at].cpu, cpu);
         if former != cpu {
             let lag = self.queues[former].entity_of(at).lag;
             self.queues[cpu].set_lag(at, lag);
             self.shares.average(&mut self.threads);
         }
-        if !self.queues[cpu].entity_of(at).lingers {
-            self.queues[cpu].members.push(at);
-            self.weigh(cpu);
-        }
+    }
+
+    fn enqueue(&mut self, at: usize, cpu: usize, now: f64) {
+        self.move_to(at, cpu);
+        self.queues[cpu].announce(at);
+        self.weigh(cpu);
         if self.queues[cpu].admit(at) && self.queues[cpu].running.is_some() {
             self.run_next(cpu, now);
         }
@@ -149,8 +152,7 @@ impl<'a> Turns<'a> {
     fn migrate(&mut self, at: usize, cpu: usize, now: f64) {
         self.dequeue(at, Departure::Migration);
         if self.threads[at].state != State::Queued {
-            self.threads[at].cpu = cpu;
-            return;
+            return self.move_to(at, cpu);
         }
         self.enqueue(at, cpu, now);
         if self.queues[cpu].running.is_none() {
@@ -165,8 +167,12 @@ impl<'a> Turns<'a> {
 
     fn run_next(&mut self, cpu: usize, now: f64) {
         let queue = &mut self.queues[cpu];
-        let previous = queue.running;
+        let (previous, members) = (queue.running, queue.members.len());
         queue.pick();
+        if queue.members.len() < members {
+            self.weigh(cpu);
+        }
+        let queue = &mut self.queues[cpu];
         let Some(next) = queue.running.filter(|&it| Some(it) != previous) else {
             return;
         };
@@ -186,8 +192,9 @@ impl<'a> Turns<'a> {
         (self.shares).weigh(cpu, &mut self.queues[cpu], &self.threads);
     }
 
-    /// When the running thread's turn ends, if not at the next tick or wake-up. A thread with jobs
-    /// is taken to call the kernel often, which then looks only at the queue of its own cgroup.
+    /// When the running thread's turn ends, if a timer ends it or the thread itself does. One with
+    /// jobs is taken to call the kernel often, which then looks only at the queue of its own cgroup.
+    /// Any other turn lasts until a tick or a wake-up.
     fn rest_of_turn(&self, queue: &Queue) -> Option<f64> {
         let running = queue.running?;
         let has_jobs = self.threads[running].work_left.is_finite();
@@ -219,7 +226,7 @@ impl Threads for Turns<'_> {
                     .rest_of_turn(&self.queues[cpu])
                     .is_some_and(|it| it <= INSTANT);
             let queue = &mut self.queues[cpu];
-            if queue.running.is_none() || is_due && queue.is_turn_over() {
+            if queue.running.is_none() || is_due && queue.update() {
                 self.run_next(cpu, now);
             }
         }

@@ -75,19 +75,25 @@ impl Queue {
         members.filter(|&it| self.running.is_some_and(|running| running != it))
     }
 
-    /// Queues a thread and its cgroups, which must have their weights. Says whether it is time to
-    /// pick again.
+    /// Makes a thread a member, so that its cgroups can be weighed before it is [admitted](Self::admit).
+    pub fn announce(&mut self, thread: usize) {
+        if !self.entity_of(thread).lingers {
+            self.members.push(thread);
+        }
+    }
+
+    /// Queues a member and its cgroups. Says whether it is time to pick again.
     pub fn admit(&mut self, thread: usize) -> bool {
         let mut at = self.levels.len() + thread;
-        // Where its path meets that of the running thread.
-        let mut contender = None;
+        // The two entities that compete where its path meets that of the running thread.
+        let mut rivals = None;
         let mut is_over = false;
         while at != Scene::ROOT {
             let Entity { parent, .. } = self.entities[at];
             let level = &mut self.levels[parent];
-            if contender.is_none() && level.current.is_some() {
-                contender = Some(at);
-                is_over = level.is_turn_over(&mut self.entities);
+            if let (None, Some(current)) = (rivals, level.current) {
+                rivals = Some([current, at]);
+                is_over = level.update(&mut self.entities);
             }
             if !self.entities[at].is_queued {
                 level.admit(at, &mut self.entities);
@@ -97,14 +103,11 @@ impl Queue {
             }
             at = parent;
         }
-        contender.is_some_and(|it| self.preempts(it) || is_over)
+        rivals.is_some_and(|it| self.try_to_preempt(it) || is_over)
     }
 
-    fn preempts(&mut self, contender: usize) -> bool {
+    fn try_to_preempt(&mut self, [current, contender]: [usize; 2]) -> bool {
         let level = &self.levels[self.entities[contender].parent];
-        let Some(current) = level.current else {
-            return true;
-        };
         match [current, contender].map(|it| self.entities[it].is_idle) {
             [true, false] => {
                 self.entities[current].protected_for = 0.0;
@@ -147,19 +150,19 @@ impl Queue {
         }
     }
 
-    /// Looks at every level that the running thread is in, as a tick does.
-    pub fn is_turn_over(&mut self) -> bool {
-        let (mut level, mut is_over) = (self.levels.first(), false);
-        while let Some(it) = level {
-            is_over |= it.is_turn_over(&mut self.entities);
-            level = it.current.and_then(|it| self.levels.get(it));
+    /// [`Level::update`] for every level that the running thread is in, as at a tick.
+    pub fn update(&mut self) -> bool {
+        let (mut group, mut is_over) = (Some(Scene::ROOT), false);
+        while let Some(level) = group.and_then(|it| self.levels.get_mut(it)) {
+            is_over |= level.update(&mut self.entities);
+            group = level.current;
         }
         is_over
     }
 
     /// Gives the CPU to the next thread. What lingers leaves the queue when its turn comes.
     pub fn pick(&mut self) {
-        self.is_turn_over();
+        self.update();
         let mut at = Scene::ROOT;
         while let Some(best) = self.levels.get(at).and_then(|it| it.best(&self.entities)) {
             at = best;
