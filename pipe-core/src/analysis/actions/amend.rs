@@ -29,20 +29,15 @@ pub fn amended<'a>(start: &Tried<'a>) -> Option<Tried<'a>> {
             None => break,
         }
     }
-    steps.into_iter().rfind(Tried::helps).map(simplified)
-}
-
-/// A later change may have made an earlier one needless.
-fn simplified(mut tried: Tried) -> Tried {
-    for group in tried.draft.reprioritized() {
-        let mut simpler = tried.draft.clone();
-        simpler.restore_priority(group);
-        let simpler = tried.run.try_out(tried.kind, simpler);
-        if simpler.merit() >= tried.merit() && simpler.helps() && is_as_fair(&simpler, &tried) {
-            tried = simpler;
-        }
-    }
-    tried
+    // A later change may have made an earlier one needless.
+    Some(
+        steps
+            .into_iter()
+            .rfind(Tried::helps)?
+            .pruned(|full, simpler| {
+                simpler.merit() >= full.merit() && simpler.helps() && is_as_fair(simpler, full)
+            }),
+    )
 }
 
 fn is_as_fair(tried: &Tried, base: &Tried) -> bool {

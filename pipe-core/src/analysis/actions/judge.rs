@@ -120,19 +120,13 @@ impl<'a> Judge<'a> {
 }
 
 /// Without the changes of priority that make next to no difference.
-fn pruned(mut tried: Tried) -> Tried {
-    let groups = tried.draft.reprioritized();
-    let (full, has_more) = (tried.expected(), tried.draft.edits().len() > 1);
-    for group in groups.into_iter().filter(|_| has_more) {
-        let mut simpler = tried.draft.clone();
-        simpler.restore_priority(group);
-        let simpler = tried.run.try_out(tried.kind, simpler);
+fn pruned(tried: Tried) -> Tried {
+    let full = tried.expected();
+    let stall = full.stall_p99.mul_f64(1.3).max(tried.run.budget);
+    tried.pruned(|_, simpler| {
         let after = simpler.expected();
-        let is_as_good = after.wait_ratio < full.wait_ratio + WORSE
-            && after.stall_p99 <= full.stall_p99.mul_f64(1.3).max(tried.run.budget);
-        if is_as_good && simpler.is_allowed() {
-            tried = simpler;
-        }
-    }
-    tried
+        after.wait_ratio < full.wait_ratio + WORSE
+            && after.stall_p99 <= stall
+            && simpler.is_allowed()
+    })
 }

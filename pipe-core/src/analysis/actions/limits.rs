@@ -4,10 +4,14 @@ use super::needs::Needs;
 use crate::analysis::draft::{Draft, round_up};
 use crate::model::identity::Qos;
 use crate::model::scheduling::Cpus;
-use crate::scheduler::{Demand, GroupIndex, LoadIndex, Scene, TARGET};
+use crate::scheduler::{Demand, GroupIndex, LoadIndex, Model, Scene, TARGET};
 
 /// A limit is fitted to this quantile of the use in a period, so that under 1% are throttled.
 const PEAK: f64 = 0.995;
+/// The same where a quota flattened this share of the periods. Their peaks are inferred, and the
+/// highest is often far too high. A limit that falls short shows the real ones to the next profile.
+const INFERRED_PEAK: f64 = 0.99;
+const OFTEN_FLATTENED: f64 = 0.1;
 /// The same for a short play, in which the very highest use is a matter of luck.
 const NEAR_PEAK: f64 = 0.98;
 /// The next minutes will differ from those that were measured.
@@ -40,10 +44,13 @@ pub fn raised(mut draft: Draft) -> Draft {
         let (threads, cpus) = room_in(&draft.scene, group);
         let ceiling = threads.min(cpus) * ABOVE_ALL_THREADS;
         // What half of the guesses need is seldom far too much, and leaves few of the others behind.
-        let mut enough = match is_guessed {
-            true => likely.min(ceiling),
-            false => (needs.likely(group, PEAK) * HEADROOM).min(ceiling),
-        };
+        let mut enough = ceiling.min(match is_guessed {
+            true => likely,
+            false if how_often(model, group) > Some(OFTEN_FLATTENED) => {
+                needs.likely(group, INFERRED_PEAK) * HEADROOM
+            }
+            false => needs.likely(group, PEAK) * HEADROOM,
+        });
         if ran_out && enough < present * 1.15 {
             enough = present * 1.15;
         }
@@ -177,20 +184,20 @@ fn has_whole_cores(draft: &Draft, group: GroupIndex) -> bool {
 
 fn ran_out(draft: &Draft, group: GroupIndex) -> bool {
     let (model, target) = (draft.model, &draft.model.rows[TARGET]);
-    let how_often = |group| {
-        model
-            .history(group)
-            .and_then(|it| it.throttled_period_ratio())
-    };
     let any_counted =
-        (model.scene.quotas_over(TARGET).into_iter()).any(|it| how_often(it) > Some(0.0));
+        (model.scene.quotas_over(TARGET).into_iter()).any(|it| how_often(model, it) > Some(0.0));
     let tightest = target.row.container.limit.as_ref();
     let is_felt = target.frozen >= 0.005 * target.elapsed();
     is_felt
         && match any_counted {
-            true => how_often(group) > Some(0.0),
+            true => how_often(model, group) > Some(0.0),
             false => tightest.is_some_and(|it| it.set_on == model.scene.groups[group].path),
         }
+}
+
+/// The share of its periods in which a group's quota ran out.
+fn how_often(model: &Model, group: GroupIndex) -> Option<f64> {
+    model.history(group)?.throttled_period_ratio()
 }
 
 /// How many threads a group has, and how many CPUs they may run on.

@@ -189,6 +189,21 @@ impl Tried<'_> {
         services.filter(is_harmed).collect()
     }
 
+    /// Without each change of priority that it `can_do_without`, given itself with and without it.
+    pub fn pruned(mut self, can_do_without: impl Fn(&Self, &Self) -> bool) -> Self {
+        for group in self.draft.reprioritized() {
+            let mut simpler = self.draft.clone();
+            simpler.restore_priority(group);
+            if !simpler.edits().is_empty() {
+                let simpler = self.run.try_out(self.kind, simpler);
+                if can_do_without(&self, &simpler) {
+                    self = simpler;
+                }
+            }
+        }
+        self
+    }
+
     pub fn action(&self) -> Action {
         let (model, edits) = (self.run.model, self.draft.edits());
         let raises_limit = edits.iter().any(|edit| match edit.change {
@@ -207,14 +222,8 @@ impl Tried<'_> {
         };
         let of_run = model.rows[TARGET].row.usage.wait_ratio();
         let worst = self.before().wait_ratio;
-        // Nothing may be left of the change that was tried but the limits that it needed.
-        let has_only_limits = (edits.iter()).all(|it| matches!(it.change, Change::Limit(_)));
         Action {
-            kind: if has_only_limits {
-                Kind::Limit
-            } else {
-                self.kind
-            },
+            kind: kind_of(&edits, self.kind),
             edits,
             expected: Some(self.expected()),
             worst_wait_ratio: ((worst - of_run).abs() >= WORSE).then_some(worst),
@@ -242,6 +251,21 @@ impl Tried<'_> {
     fn rise(&self, load: LoadIndex) -> f64 {
         self.after.expected[load].wait_ratio - self.run.rows[load].wait_ratio
     }
+}
+
+/// Nothing may be left of the change that was `tried` but what was added to it.
+fn kind_of(edits: &[Edit], tried: Kind) -> Kind {
+    let kinds = edits.iter().map(|edit| match edit.change {
+        Change::Limit(_) => Kind::Limit,
+        Change::Burst(_) => Kind::Burst,
+        Change::Weight { .. } => Kind::Weight,
+        Change::Idle => Kind::Idle,
+        Change::Cpuset(_) | Change::Affinity { .. } => Kind::Cpus,
+        Change::Policy { .. } => Kind::Policy,
+        Change::Threads { .. } => Kind::Threads,
+        Change::Move => Kind::Move,
+    });
+    (kinds.min_by_key(|&it| (it != tried, it == Kind::Limit))).unwrap_or(tried)
 }
 
 /// Half of a wait ratio, or 15 points less.
