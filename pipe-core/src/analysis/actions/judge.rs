@@ -97,9 +97,13 @@ impl<'a> Judge<'a> {
     }
 
     /// Writes that help come first, then what lowers the wait ratio well, then what the owner can set.
+    /// Only a command that is likely to lower it well, where no write is, goes before the writes.
     fn sort(&mut self) {
+        let gains = |tried: &Tried| tried.chance_of_gain() >= 0.5;
+        let writes_suffice = (self.offers.iter()).any(|it| it.draft.has_writes() && gains(it));
         self.offers.sort_by_cached_key(|tried| {
             (
+                writes_suffice || !(tried.draft.has_command() && gains(tried)),
                 !(tried.draft.has_writes() && tried.helps()),
                 !tried.reaches(PART_OF_THE_JOB),
                 !tried.draft.has_command(),

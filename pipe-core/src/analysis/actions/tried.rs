@@ -102,13 +102,17 @@ impl Tried<'_> {
 
     /// About how likely it is to lower a high wait ratio well, and to do to each row what is forecast.
     pub fn chance(&self) -> f64 {
-        let before = self.before().wait_ratio;
-        let gains = match before < LOST_IN_SHORT_WAITS {
+        let gains = match self.before().wait_ratio < LOST_IN_SHORT_WAITS {
             true => 1.0,
-            false => self.after.chance_below(TARGET, well_below(before)),
+            false => self.chance_of_gain(),
         };
         let loads = Vec::from_iter(self.others().chain([TARGET]));
         gains * (1.0 - self.after.doubt(&loads, self.before().stall_p99))
+    }
+
+    /// About how likely it is to lower the wait ratio well.
+    pub fn chance_of_gain(&self) -> f64 {
+        (self.after).chance_below(TARGET, well_below(self.before().wait_ratio))
     }
 
     /// The share of the harm that is gone.

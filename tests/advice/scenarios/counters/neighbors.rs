@@ -130,6 +130,27 @@ fn a_cap_that_protects_a_service_is_not_undone() {
     );
 }
 
+/// Capped work takes whole turns whatever its priority, so no write gains much.
+#[test]
+fn a_free_cpu_comes_before_a_write_that_gains_little() {
+    let mut stage = Stage::new("free-cpu", RUN);
+    let (web, batch) = (
+        stage.root.child("web"),
+        stage.root.child("batch").with_limit(0.1),
+    );
+    stage.add(&web, Load::service(1, ms(4), ms(10)).on_cpus(&[1]));
+    stage.add(&batch, Load::spin(1).on_cpus(&[1]));
+    // With this budget the service is harmed in every run, and not only in some.
+    let before = stage.profile_during(&["--stall-budget=2ms"], |_| std::thread::sleep(RUN));
+
+    let action = first_action(before.report.row(&web));
+    if action.writes.is_empty() {
+        assert_eq!(action.kind, "cpus", "{action:#?}");
+    } else {
+        assert_works(&action, &stage, &before, &web);
+    }
+}
+
 /// lxd#5055.
 #[test]
 fn a_cpuset_that_keeps_a_row_from_a_free_cpu_is_widened() {
