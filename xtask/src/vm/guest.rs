@@ -72,8 +72,7 @@ pub fn run(
     let status = Command::new("timeout")
         .args(["--foreground", &timeout.as_secs().max(1).to_string()])
         .args(arch.qemu())
-        // With a host thread for each CPU, guests crash while the kernel patches its own code.
-        .args(["-accel", "tcg,thread=single"])
+        .args(["-accel", accelerator(&arguments.suite)])
         .args(boot.machine.qemu_arguments())
         .arg("-no-reboot")
         .args(["-nodefaults", "-display", "none", "-serial", "stdio"])
@@ -91,6 +90,15 @@ pub fn run(
         took: start.elapsed(),
         timed_out: status.code() == TIMED_OUT,
     })
+}
+
+/// With a host thread for each CPU, a guest can crash while its kernel patches its own code. But CPUs
+/// that take turns on one thread hold each other up, so advice to use a second one gains too little.
+fn accelerator(suite: &str) -> &'static str {
+    match suite {
+        "advice" => "tcg,thread=multi",
+        _ => "tcg,thread=single",
+    }
 }
 
 impl Outcome {
