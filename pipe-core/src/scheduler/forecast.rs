@@ -116,7 +116,7 @@ impl Model<'_> {
     /// From `cpu.stat` where that was recorded, and else from the row's episodes.
     fn throttled_period_ratio(&self, load: LoadIndex) -> f64 {
         let quotas = self.scene.quotas_over(load).into_iter();
-        let counted = quotas.filter_map(|group| self.history(group)?.throttled_period_ratio());
+        let counted = quotas.filter_map(|group| self.how_often_spent(group));
         (counted.reduce(f64::max)).unwrap_or(self.rows[load].row.throttled_period_ratio())
     }
 

@@ -158,6 +158,11 @@ impl<'a> Model<'a> {
         self.node.excerpt.groups.get(&self.scene.groups[group].path)
     }
 
+    /// The share of its periods in which a group's quota ran out.
+    pub fn how_often_spent(&self, group: GroupIndex) -> Option<f64> {
+        self.history(group)?.throttled_period_ratio()
+    }
+
     pub fn always_has_work(&self, load: LoadIndex) -> bool {
         let observed = &self.rows[load];
         always_has_work(observed.row, &observed.usage, &self.node.excerpt)

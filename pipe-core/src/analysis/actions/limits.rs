@@ -4,7 +4,7 @@ use super::needs::Needs;
 use crate::analysis::draft::{Draft, round_up};
 use crate::model::identity::Qos;
 use crate::model::scheduling::Cpus;
-use crate::scheduler::{Demand, GroupIndex, LoadIndex, Model, Scene, TARGET};
+use crate::scheduler::{Demand, GroupIndex, LoadIndex, Scene, TARGET};
 
 /// A limit is fitted to this quantile of the use in a period, so that under 1% are throttled.
 const PEAK: f64 = 0.995;
@@ -46,7 +46,7 @@ pub fn raised(mut draft: Draft) -> Draft {
         // What half of the guesses need is seldom far too much, and leaves few of the others behind.
         let mut enough = ceiling.min(match is_guessed {
             true => likely,
-            false if how_often(model, group) > Some(OFTEN_FLATTENED) => {
+            false if model.how_often_spent(group) > Some(OFTEN_FLATTENED) => {
                 needs.likely(group, INFERRED_PEAK) * HEADROOM
             }
             false => needs.likely(group, PEAK) * HEADROOM,
@@ -184,20 +184,15 @@ fn has_whole_cores(draft: &Draft, group: GroupIndex) -> bool {
 
 fn ran_out(draft: &Draft, group: GroupIndex) -> bool {
     let (model, target) = (draft.model, &draft.model.rows[TARGET]);
-    let any_counted =
-        (model.scene.quotas_over(TARGET).into_iter()).any(|it| how_often(model, it) > Some(0.0));
+    let any_counted = (model.scene.quotas_over(TARGET).into_iter())
+        .any(|it| model.how_often_spent(it) > Some(0.0));
     let tightest = target.row.container.limit.as_ref();
     let is_felt = target.frozen >= 0.005 * target.elapsed();
     is_felt
         && match any_counted {
-            true => how_often(model, group) > Some(0.0),
+            true => model.how_often_spent(group) > Some(0.0),
             false => tightest.is_some_and(|it| it.set_on == model.scene.groups[group].path),
         }
-}
-
-/// The share of its periods in which a group's quota ran out.
-fn how_often(model: &Model, group: GroupIndex) -> Option<f64> {
-    model.history(group)?.throttled_period_ratio()
 }
 
 /// How many threads a group has, and how many CPUs they may run on.

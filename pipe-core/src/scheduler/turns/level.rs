@@ -13,7 +13,6 @@ pub struct Entity {
     pub parent: GroupIndex,
     pub weight: f64,
     pub is_idle: bool,
-    pub is_queued: bool,
     /// It has nothing to run, but is left in the queue until it has made up for running too much.
     pub lingers: bool,
     /// The CPU time that it is owed, by its weight, less what it got.
@@ -50,14 +49,12 @@ impl Level {
     pub fn admit(&mut self, newcomer: usize, entities: &mut [Entity]) {
         let entity = &mut entities[newcomer];
         (entity.lag, entity.slice_left) = (entity.lag.clamp(-MOST_LAG, MOST_LAG), SLICE);
-        entity.is_queued = true;
         self.members.push(newcomer);
         self.settle(Some(newcomer), entities);
     }
 
     pub fn leave(&mut self, member: usize, entities: &mut [Entity]) {
         entities[member].stop_lingering();
-        entities[member].is_queued = false;
         self.members.retain(|&it| it != member);
         self.current.take_if(|it| *it == member);
         self.favored.take_if(|it| *it == member);

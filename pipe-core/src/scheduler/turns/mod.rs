@@ -100,15 +100,12 @@ impl<'a> Turns<'a> {
         if state == former {
             return;
         }
-        thread.slept = if former.sleeps() {
-            now - thread.since
-        } else {
-            0.0
-        };
+        let wakes = former == State::Asleep;
+        thread.slept = if wakes { now - thread.since } else { 0.0 };
         (thread.state, thread.since) = (state, now);
         let cpu = thread.cpu;
-        self.loads[load].runnable += u32::from(former.sleeps());
-        self.loads[load].runnable -= u32::from(state.sleeps());
+        self.loads[load].runnable += u32::from(wakes);
+        self.loads[load].runnable -= u32::from(state == State::Asleep);
         let lingers = self.queues[cpu].entity_of(at).lingers;
         match (former, state) {
             (State::Queued, State::Asleep) => self.dequeue(at, Departure::Sleep),
@@ -255,7 +252,7 @@ impl Threads for Turns<'_> {
     }
 
     fn until_next_event(&self, now: f64) -> f64 {
-        let asleep = self.threads.iter().filter(|it| it.state.sleeps());
+        let asleep = self.threads.iter().filter(|it| it.state == State::Asleep);
         let wake_ups = asleep.map(|thread| thread.wakes_at - now);
         let ends = self.queues.iter().filter_map(|queue| {
             let work_left = self.threads[queue.running?].work_left;

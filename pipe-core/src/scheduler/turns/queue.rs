@@ -95,7 +95,7 @@ impl Queue {
                 rivals = Some([current, at]);
                 is_over = level.update(&mut self.entities);
             }
-            if !self.entities[at].is_queued {
+            if !level.members.contains(&at) {
                 level.admit(at, &mut self.entities);
             } else if self.entities[at].lingers {
                 self.entities[at].stop_lingering();

@@ -42,12 +42,6 @@ pub enum State {
     Throttled,
 }
 
-impl State {
-    pub fn sleeps(self) -> bool {
-        self == Self::Asleep
-    }
-}
-
 impl Thread {
     pub fn has_work(&self, now: f64) -> bool {
         self.wakes_at <= now + INSTANT

@@ -111,15 +111,18 @@ fn two_rivals_are_not_each_told_to_beat_the_other() {
     take_every_first_action(&stage, &before, [&left, &right]);
 }
 
+fn service_beside_capped_batch(stage: &mut Stage) -> [Cgroup; 2] {
+    let web = stage.root.child("web");
+    let batch = stage.root.child("batch").with_limit(0.1);
+    stage.add(&web, Load::service(1, ms(4), ms(10)).on_cpus(&[1]));
+    stage.add(&batch, Load::spin(1).on_cpus(&[1]));
+    [web, batch]
+}
+
 #[test]
 fn a_cap_that_protects_a_service_is_not_undone() {
     let mut stage = Stage::new("capped-batch", RUN);
-    let (web, batch) = (
-        stage.root.child("web"),
-        stage.root.child("batch").with_limit(0.1),
-    );
-    stage.add(&web, Load::service(1, ms(4), ms(10)).on_cpus(&[1]));
-    stage.add(&batch, Load::spin(1).on_cpus(&[1]));
+    let [web, batch] = service_beside_capped_batch(&mut stage);
     let before = stage.profile();
 
     let after = take_every_first_action(&stage, &before, [&web, &batch]);
@@ -134,14 +137,9 @@ fn a_cap_that_protects_a_service_is_not_undone() {
 #[test]
 fn a_free_cpu_comes_before_a_write_that_gains_little() {
     let mut stage = Stage::new("free-cpu", RUN);
-    let (web, batch) = (
-        stage.root.child("web"),
-        stage.root.child("batch").with_limit(0.1),
-    );
-    stage.add(&web, Load::service(1, ms(4), ms(10)).on_cpus(&[1]));
-    stage.add(&batch, Load::spin(1).on_cpus(&[1]));
+    let [web, _batch] = service_beside_capped_batch(&mut stage);
     // With this budget the service is harmed in every run, and not only in some.
-    let before = stage.profile_during(&["--stall-budget=2ms"], |_| std::thread::sleep(RUN));
+    let before = stage.profile_during(&["--stall-budget=2ms"], |_| sleep(RUN));
 
     let action = first_action(before.report.row(&web));
     if action.writes.is_empty() {
