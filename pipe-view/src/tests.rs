@@ -49,3 +49,18 @@ fn golden_json() {
     };
     insta::assert_snapshot!(printed(write));
 }
+
+#[test]
+fn a_row_that_is_throttled_without_harm_gets_one_line_with_its_command() {
+    let sample = second().describing(1, named("cart-0", 1).limited_to(0.98));
+    let nodes = [snapshot(
+        sample.with(ran(1, 980).frozen(2, 1, 1)).lasting(6),
+        &[],
+    )];
+    let (mut bytes, selection) = (Vec::new(), Selection::default());
+    let mut report = report(&nodes, &selection.filter, DEFAULT_BUDGET);
+    advise(&mut report, &nodes);
+    let contents = Contents::new(&report, &nodes, &selection, None);
+    table::write(&contents, true, &mut bytes).unwrap();
+    insta::assert_snapshot!(String::from_utf8(bytes).unwrap());
+}

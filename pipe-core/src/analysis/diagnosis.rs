@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::verdict::{Harm, harm, interrupted_share};
+use super::verdict::{Harm, harm, interrupted_share, is_bound_by_limit};
 use crate::model::advice::{
     Advice, Conduct, Diagnosis, MainCulprit, Pinning, QuotaUser, SpentQuota,
 };
@@ -28,12 +28,16 @@ pub fn advice(row: &Row, node: &Snapshot, verdict: Verdict, budget: Duration) ->
             share: interrupted_share(row),
         },
         (None, Verdict::Unknown) => Diagnosis::HardlyRan,
+        (None, _) if is_bound_by_limit(row, node) => Diagnosis::BrieflyFrozen {
+            throttled_period_ratio: node.throttled_period_ratio(row),
+        },
         (None, _) => Diagnosis::Unharmed,
         (Some(_), _) if row.container.is_other() => Diagnosis::Unidentified,
         (Some(harm), _) => of_harm(row, harm, node),
     };
     let may_have_actions = diagnosis.may_have_actions();
-    let has_queued = may_have_actions && !matches!(diagnosis, Diagnosis::Frozen { .. });
+    let has_queued =
+        may_have_actions && verdict.is_harm() && !matches!(diagnosis, Diagnosis::Frozen { .. });
     Advice {
         diagnosis,
         pinning: has_queued.then(|| pinning(row, node)).flatten(),

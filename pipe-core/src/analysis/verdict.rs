@@ -19,6 +19,10 @@ pub(crate) const LOST_IN_SHORT_WAITS: f64 = 0.2;
 pub(crate) const OFTEN_WAITING: f64 = 0.05;
 /// A busy network service spends up to about a quarter of its time on its own packets.
 const INTERRUPTED: f64 = 1.0 / 3.0;
+/// A limit binds if it runs out in this share of the periods.
+pub(super) const BINDS: f64 = 0.01;
+/// Two seconds of running. Fewer periods say nothing about one in a hundred.
+pub(super) const ENOUGH_PERIODS: u64 = 20;
 
 /// The figures that a verdict of harm rests on.
 pub struct Harm {
@@ -107,6 +111,13 @@ fn has_long_waits(row: &Row, budget: Duration) -> bool {
     });
     let enough = (row.usage.elapsed / 100).max(ENOUGH_SEEN);
     count >= 3 || seconds >= enough.as_secs_f64()
+}
+
+/// Whether a limit over the row binds, be that harmful or not.
+pub fn is_bound_by_limit(row: &Row, node: &Snapshot) -> bool {
+    row.episodes.count > 0
+        && row.replay.periods >= ENOUGH_PERIODS
+        && node.throttled_period_ratio(row) >= BINDS
 }
 
 /// Whether work was piling up, so that a client may have waited through several stalls in a row.

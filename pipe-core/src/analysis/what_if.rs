@@ -1,18 +1,17 @@
 //! What other settings would do to a row, and what limit its measured use calls for.
 
 use super::draft::Draft;
+use super::verdict::{BINDS, ENOUGH_PERIODS};
 use crate::model::report::{AdvisedLimit, Finding, Report};
 use crate::model::snapshot::{Row, Snapshot};
 use crate::model::trial::{Outlook, Trial};
 use crate::scheduler::{Demand, Model, Purpose, TARGET};
 
-/// Two seconds of running. Fewer periods say nothing about one in a hundred.
-const ENOUGH_PERIODS: u64 = 20;
 /// So many rows are modelled. The rest have only their CPU use replayed against plain limits.
 pub const MAX_MODELLED: usize = 48;
 
 pub fn advised_limit(row: &Row) -> AdvisedLimit {
-    if row.episodes.count > 0 && row.throttled_period_ratio() >= 0.01 {
+    if row.episodes.count > 0 && row.throttled_period_ratio() >= BINDS {
         // The quota may be gone by now, or sit on a nested cgroup.
         AdvisedLimit::Above(row.container.limit_cores().unwrap_or(row.usage.cores()))
     } else if row.replay.periods < ENOUGH_PERIODS

@@ -22,6 +22,10 @@ pub struct Advice {
 pub enum Diagnosis {
     HardlyRan,
     Unharmed,
+    /// It was not harmed either, but a limit ran out in this share of its periods.
+    BrieflyFrozen {
+        throttled_period_ratio: f64,
+    },
     /// The row is `other`, a sum of cgroups that were not told apart.
     Unidentified,
     /// The row is the root cgroup, whose threads have nothing in common.
@@ -56,12 +60,16 @@ pub enum Diagnosis {
 }
 
 impl Diagnosis {
-    /// Whether a change to a setting might help, and is still needed.
+    /// Whether a change to a setting might help, and has not been made yet.
     pub fn may_have_actions(&self) -> bool {
         use Diagnosis::*;
         matches!(
             self,
-            Frozen { .. } | Crowded { .. } | HeldUp { .. } | Interrupted { .. }
+            BrieflyFrozen { .. }
+                | Frozen { .. }
+                | Crowded { .. }
+                | HeldUp { .. }
+                | Interrupted { .. }
         )
     }
 }

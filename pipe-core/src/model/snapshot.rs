@@ -66,6 +66,14 @@ impl Snapshot {
         ran_out.map_or(own, |(path, _)| path)
     }
 
+    /// Of the quota over a row that ran out most often: from `cpu.stat` where that was recorded,
+    /// and else from the row's episodes.
+    pub fn throttled_period_ratio(&self, row: &Row) -> f64 {
+        let groups = lineage(self.cgroup_that_runs(row));
+        let counted = groups.filter_map(|it| self.excerpt.groups.get(it)?.throttled_period_ratio());
+        (counted.reduce(f64::max)).unwrap_or(row.throttled_period_ratio())
+    }
+
     /// A row's kept seconds, since the last change to its settings or to its ancestors'.
     pub fn seconds_under_present_settings(&self, row: &Row) -> &[RowSecond] {
         let Some(kept) = self.excerpt.rows.get(&row.id) else {

@@ -102,7 +102,7 @@ impl Model<'_> {
             None => stall_in_queue(in_queue, was_queued, queued),
         };
 
-        let periods = self.throttled_period_ratio(load);
+        let periods = self.node.throttled_period_ratio(observed.row);
         let periods = by_quota(periods, &|it| {
             f64::from(it.throttled_periods) / f64::from(it.periods.max(1))
         });
@@ -111,13 +111,6 @@ impl Model<'_> {
             stall_p99: Duration::from_micros((frozen.max(in_queue) * 1e6) as u64),
             throttled_period_ratio: periods.min(1.0),
         }
-    }
-
-    /// From `cpu.stat` where that was recorded, and else from the row's episodes.
-    fn throttled_period_ratio(&self, load: LoadIndex) -> f64 {
-        let quotas = self.scene.quotas_over(load).into_iter();
-        let counted = quotas.filter_map(|group| self.how_often_spent(group));
-        (counted.reduce(f64::max)).unwrap_or(self.rows[load].row.throttled_period_ratio())
     }
 
     /// How much is left, after the change, of the queueing that the model cannot explain. It is

@@ -8,6 +8,8 @@ use pipe_core::model::report::Finding;
 use super::{actions, in_cores, named_cpus};
 use crate::text::{cores, duration, percent};
 
+const UNHARMED: &str = "It waited too little for a CPU to be slowed by it; look elsewhere";
+
 pub fn diagnosis(finding: &Finding) -> String {
     let advice = &finding.advice;
     let mut words = cause(finding);
@@ -29,9 +31,13 @@ fn cause(finding: &Finding) -> String {
     let container = &finding.row.container;
     match &finding.advice.diagnosis {
         Diagnosis::HardlyRan => "It hardly ran; profile for longer, or while it has work".into(),
-        Diagnosis::Unharmed => {
-            "It waited too little for a CPU to be slowed by it; look elsewhere".into()
-        }
+        Diagnosis::Unharmed => UNHARMED.into(),
+        Diagnosis::BrieflyFrozen {
+            throttled_period_ratio,
+        } => format!(
+            "{UNHARMED}. A limit did run out in {} of its periods, and ending that is optional",
+            percent(*throttled_period_ratio)
+        ),
         Diagnosis::Unidentified => "These cgroups were past the limit on their number or gone \
             before they could be identified; raise --max-cgroups if the node has more than that"
             .into(),

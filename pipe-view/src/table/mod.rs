@@ -2,6 +2,7 @@
 //! is the same whatever the terminal, so it can be pasted.
 
 mod baseline;
+mod brief_freezes;
 mod harm;
 mod incidents;
 mod layout;
@@ -53,6 +54,7 @@ pub fn write(contents: &Contents, is_folded: bool, out: &mut dyn Write) -> io::R
         let explanation = harm::explanation(finding, &contents.snapshots[finding.node]);
         section(Some(format!("{}\n{explanation}", contents.name(finding))))?;
     }
+    section(brief_freezes::brief_freezes(contents))?;
     section(incidents::incidents(contents, is_folded))?;
     section(Some(overview(contents, &lines, &folded)))?;
     section((!report.trials.is_empty()).then(|| what_if::what_if(contents)))?;

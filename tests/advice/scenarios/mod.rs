@@ -38,7 +38,8 @@ fn assert_no_action_of_kind(row: Row, kind: &str) {
 #[track_caller]
 fn assert_verdict(row: Row, verdict: &str) {
     assert_eq!(row.text("verdict"), verdict, "{:#}", row.0);
-    if verdict == "healthy" {
+    // Even a healthy row is told how to end its throttling.
+    if verdict == "healthy" && !row.text("advice").contains("A limit did run out") {
         assert!(row.actions().is_empty(), "{:#}", row.0);
     }
 }

@@ -79,3 +79,10 @@ fn bursts_at_random() {
         LONG_RUN,
     );
 }
+
+/// It is frozen too briefly to be harmed, as a service often is after a first step.
+#[test]
+fn a_limit_that_binds_only_a_little() {
+    let service = Load::service(1, ms(1), ms(4));
+    assert_two_steps_suffice("size-nearly", service, 0.34, LONG_RUN);
+}

@@ -20,7 +20,16 @@ const HEADROOM: f64 = 1.1;
 const ABOVE_ALL_THREADS: f64 = 1.05;
 
 /// Raises each quota over the target that ran out, or that would once the others are raised.
-pub fn raised(mut draft: Draft) -> Draft {
+pub fn raised(draft: Draft) -> Draft {
+    raised_where(draft, ran_out)
+}
+
+/// The same for quotas that ran out too briefly to be felt.
+pub fn cleared(draft: Draft) -> Draft {
+    raised_where(draft, ran_out_at_all)
+}
+
+fn raised_where(mut draft: Draft, ran_out: fn(&Draft, GroupIndex) -> bool) -> Draft {
     let quotas = draft.scene.quotas_over(TARGET);
     if quotas.is_empty() {
         return draft;
@@ -183,14 +192,17 @@ fn has_whole_cores(draft: &Draft, group: GroupIndex) -> bool {
 }
 
 fn ran_out(draft: &Draft, group: GroupIndex) -> bool {
+    let target = &draft.model.rows[TARGET];
+    target.frozen >= 0.005 * target.elapsed() && ran_out_at_all(draft, group)
+}
+
+fn ran_out_at_all(draft: &Draft, group: GroupIndex) -> bool {
     let (model, target) = (draft.model, &draft.model.rows[TARGET]);
-    let any_counted = (model.scene.quotas_over(TARGET).into_iter())
-        .any(|it| model.how_often_spent(it) > Some(0.0));
+    let is_counted = |group| model.how_often_spent(group) > Some(0.0);
     let tightest = target.row.container.limit.as_ref();
-    let is_felt = target.frozen >= 0.005 * target.elapsed();
-    is_felt
-        && match any_counted {
-            true => model.how_often_spent(group) > Some(0.0),
+    target.frozen > 0.0
+        && match model.scene.quotas_over(TARGET).into_iter().any(is_counted) {
+            true => is_counted(group),
             false => tightest.is_some_and(|it| it.set_on == model.scene.groups[group].path),
         }
 }

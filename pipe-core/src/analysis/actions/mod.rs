@@ -1,4 +1,4 @@
-//! Finds what would help a harmed row, by trying each kind of change in a model of the scheduler.
+//! Finds what would help a row, by trying each kind of change in a model of the scheduler.
 //!
 //! Each kind is tried in rising sizes, and [`judge`] keeps the smallest that does the job. If that
 //! is unlikely to work as forecast, [`amend`] adds to it.
@@ -14,6 +14,7 @@ mod tried;
 use std::time::Duration;
 
 use super::draft::Draft;
+use super::verdict::is_bound_by_limit;
 use crate::model::action::{Action, Kind};
 use crate::model::advice::{Advice, Diagnosis};
 use crate::model::report::Report;
@@ -25,14 +26,14 @@ use tried::Measured;
 /// Looking for a row's actions takes hundreds or thousands of plays, so only this many rows get them.
 pub const MAX_ADVISED: usize = 24;
 
-/// Gives actions to the rows that waited longest. `snapshots` are those that were reported on.
+/// Gives actions to the rows that waited longest, harmed ones first. `snapshots` are those that
+/// were reported on.
 pub fn advise(report: &mut Report, snapshots: &[Snapshot]) {
     let budget = report.stall_budget;
-    let open = report.findings.iter_mut();
-    for finding in open
-        .filter(|it| it.advice.actions.is_none())
-        .take(MAX_ADVISED)
-    {
+    let mut open =
+        Vec::from_iter((report.findings.iter_mut()).filter(|it| it.advice.actions.is_none()));
+    open.sort_by_key(|it| !it.verdict.is_harm());
+    for finding in open.into_iter().take(MAX_ADVISED) {
         let actions = actions(
             &finding.row,
             &finding.advice,
@@ -48,12 +49,26 @@ pub fn actions(row: &Row, advice: &Advice, node: &Snapshot, budget: Duration) ->
     let Some(model) = Model::of(row, node, Purpose::Remedy) else {
         return Vec::new();
     };
-    let run = Draft::new(&model);
-    if matches!(advice.diagnosis, Diagnosis::Interrupted { .. }) {
-        return placement::away_from_interrupts(&run);
-    }
     let measured = Measured::new(&model, budget);
-    let mut judge = Judge::new(&measured);
+    let mut actions = match advice.diagnosis {
+        Diagnosis::Interrupted { .. } => placement::away_from_interrupts(&Draft::new(&model)),
+        Diagnosis::BrieflyFrozen { .. } => Vec::new(),
+        _ => against_waiting(&measured),
+    };
+    if actions.is_empty() && is_bound_by_limit(row, node) {
+        actions.extend(clear_of_the_limit(&measured));
+    }
+    actions
+}
+
+/// The last step from a limit that binds. It gains little time, but it ends the throttling.
+fn clear_of_the_limit(measured: &Measured) -> Option<Action> {
+    let tried = measured.try_out(Kind::Limit, limits::cleared(Draft::new(measured.model)));
+    (!tried.draft.edits().is_empty() && tried.is_harmless()).then(|| tried.action())
+}
+
+fn against_waiting(measured: &Measured) -> Vec<Action> {
+    let (run, mut judge) = (Draft::new(measured.model), Judge::new(measured));
 
     // The quotas first. What follows is offered only where it does better than raising them.
     judge.offer(Kind::Burst, limits::bursts(&run));
@@ -78,7 +93,7 @@ pub fn actions(row: &Row, advice: &Advice, node: &Snapshot, budget: Duration) ->
             offer(Kind::Cpus, priority::behind_all(widest));
         }
     }
-    offer(Kind::Move, placement::apart(&run, budget));
+    offer(Kind::Move, placement::apart(&run, measured.budget));
     let widened = widest.map(|it| (Kind::Cpus, it));
     judge.amend([(Kind::Weight, run)].into_iter().chain(widened));
     judge.ranked()

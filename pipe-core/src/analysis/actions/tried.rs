@@ -160,6 +160,16 @@ impl Tried<'_> {
         self.stalls_at_most(1.1) && !self.others().any(suffers)
     }
 
+    /// Whether no harmed row loses by it, and no other loses much. A harmed row may also be told to
+    /// cap batch work, which would undo it.
+    pub fn is_harmless(&self) -> bool {
+        let objects = |it| match self.run.is_harmed(it) {
+            true => self.rise(it) >= NOTICEABLE || self.run.model.is_batch(TARGET),
+            false => self.rise(it) > MUCH_WORSE,
+        };
+        !self.others().any(objects)
+    }
+
     /// Whether it is allowed, and gives batch work no priority over a service.
     pub fn is_fair(&self) -> bool {
         self.is_allowed()
