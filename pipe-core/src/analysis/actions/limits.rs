@@ -21,15 +21,24 @@ const ABOVE_ALL_THREADS: f64 = 1.05;
 
 /// Raises each quota over the target that ran out, or that would once the others are raised.
 pub fn raised(draft: Draft) -> Draft {
-    raised_where(draft, ran_out)
+    raised_where(draft, ran_out, 1.0)
 }
 
-/// The same for quotas that ran out too briefly to be felt.
+/// The same, but a tenth short of what a guessed demand needs.
+pub fn raised_modestly(draft: Draft) -> Draft {
+    raised_where(draft, ran_out, 0.9)
+}
+
+/// Like [`raised`], also for quotas that ran out too briefly to be felt.
 pub fn cleared(draft: Draft) -> Draft {
-    raised_where(draft, ran_out_at_all)
+    raised_where(draft, ran_out_at_all, 1.0)
 }
 
-fn raised_where(mut draft: Draft, ran_out: fn(&Draft, GroupIndex) -> bool) -> Draft {
+fn raised_where(
+    mut draft: Draft,
+    ran_out: fn(&Draft, GroupIndex) -> bool,
+    share_of_guess: f64,
+) -> Draft {
     let quotas = draft.scene.quotas_over(TARGET);
     if quotas.is_empty() {
         return draft;
@@ -54,7 +63,7 @@ fn raised_where(mut draft: Draft, ran_out: fn(&Draft, GroupIndex) -> bool) -> Dr
         let ceiling = threads.min(cpus) * ABOVE_ALL_THREADS;
         // What half of the guesses need is seldom far too much, and leaves few of the others behind.
         let mut enough = ceiling.min(match is_guessed {
-            true => likely,
+            true => likely * share_of_guess,
             false if model.how_often_spent(group) > Some(OFTEN_FLATTENED) => {
                 needs.likely(group, INFERRED_PEAK) * HEADROOM
             }

@@ -19,9 +19,9 @@ use crate::model::action::{Action, Kind};
 use crate::model::advice::{Advice, Diagnosis};
 use crate::model::report::Report;
 use crate::model::snapshot::{Row, Snapshot};
-use crate::scheduler::{Model, Purpose};
+use crate::scheduler::{Model, Purpose, TARGET};
 use judge::Judge;
-use tried::Measured;
+use tried::{Measured, THE_JOB};
 
 /// Looking for a row's actions takes hundreds or thousands of plays, so only this many rows get them.
 pub const MAX_ADVISED: usize = 24;
@@ -74,7 +74,7 @@ fn against_waiting(measured: &Measured) -> Vec<Action> {
     judge.offer(Kind::Burst, limits::bursts(&run));
     judge.offer(Kind::Limit, limits::cap_the_spender(&run));
     judge.offer(Kind::Threads, placement::fewer_threads(&run));
-    judge.offer_as_standard(Kind::Limit, limits::raised(run.clone()));
+    judge.offer_as_standard(Kind::Limit, higher_limit(measured));
 
     // With more of the CPU, it may run into a quota, and then only both changes together help.
     let mut offer =
@@ -97,4 +97,18 @@ fn against_waiting(measured: &Measured) -> Vec<Action> {
     let widened = widest.map(|it| (Kind::Cpus, it));
     judge.amend([(Kind::Weight, run)].into_iter().chain(widened));
     judge.ranked()
+}
+
+/// Too low a guess shows in the next profile, and too high a one never does. So a modest step is
+/// taken where it is fairly sure to do the job.
+fn higher_limit<'a>(measured: &'a Measured) -> Draft<'a> {
+    const FAIRLY_SURE: f64 = 0.8;
+    let run = Draft::new(measured.model);
+    if measured.model.guesses_demand(TARGET) {
+        let modest = measured.try_out(Kind::Limit, limits::raised_modestly(run.clone()));
+        if modest.reaches(THE_JOB) && modest.chance() >= FAIRLY_SURE {
+            return modest.draft;
+        }
+    }
+    limits::raised(run)
 }
