@@ -4,7 +4,7 @@ use pipe_core::analysis::actions::advise;
 use pipe_core::analysis::baseline::{Run, compare};
 use pipe_core::analysis::report::report;
 use pipe_core::analysis::what_if::try_out;
-use pipe_core::fixtures::{named, ran, second, small_node, snapshot};
+use pipe_core::fixtures::{named, ran, second, small_node, snapshot, spinning};
 use pipe_core::model::focus::Selection;
 use pipe_core::model::stall::DEFAULT_BUDGET;
 
@@ -51,16 +51,27 @@ fn golden_json() {
 }
 
 #[test]
-fn a_row_that_is_throttled_without_harm_gets_one_line_with_its_command() {
-    let sample = second().describing(1, named("cart-0", 1).limited_to(0.98));
-    let nodes = [snapshot(
-        sample.with(ran(1, 980).frozen(2, 1, 1)).lasting(6),
-        &[],
-    )];
+fn workloads_that_are_throttled_without_harm_get_one_line_each() {
+    let pods = [
+        ("cart-0", 0.1, 90),
+        ("cart-1", 0.98, 2),
+        ("web-0", 0.97, 3),
+        ("web-1", 0.99, 1),
+    ];
+    let mut sample = second();
+    for (id, (pod, cores, frozen)) in (1..).zip(pods) {
+        let activity = ran(id, (cores * 1000.0) as u32).frozen(frozen, 1, 1);
+        sample = (sample.describing(id, named(pod, 1).limited_to(cores)))
+            .threads(id, spinning(1, &[id as u16 - 1]))
+            .with(activity);
+    }
+    let nodes = [snapshot(sample.lasting(6), &[])];
     let (mut bytes, selection) = (Vec::new(), Selection::default());
     let mut report = report(&nodes, &selection.filter, DEFAULT_BUDGET);
     advise(&mut report, &nodes);
     let contents = Contents::new(&report, &nodes, &selection, None);
     table::write(&contents, true, &mut bytes).unwrap();
-    insta::assert_snapshot!(String::from_utf8(bytes).unwrap());
+    let text = String::from_utf8(bytes).unwrap();
+    let section = text.split("\n\n").find(|it| it.starts_with("HEALTHY, BUT"));
+    insta::assert_snapshot!(section.expect(&text));
 }

@@ -84,9 +84,13 @@ pub fn about_high_ratio(finding: &Finding) -> Option<String> {
 pub fn sentence(finding: &Finding) -> String {
     let incidents = &finding.row.incidents.listed;
     if !finding.verdict.is_harm() && !incidents.is_empty() {
+        let action = advice::actions(finding).first();
+        let action =
+            action.map(|it| format!(" To end its throttling: {}", advice::summary(it, finding)));
         return format!(
-            "It was not harmed on the whole, but had {}. A report of one's range gives advice.",
-            counted(incidents.len(), "incident")
+            "It was not harmed on the whole, but had {}. A report of one's range gives advice.{}",
+            counted(incidents.len(), "incident"),
+            action.unwrap_or_default()
         );
     }
     let parts = [Some(advice::sentence(finding)), about_high_ratio(finding)];

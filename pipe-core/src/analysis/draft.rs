@@ -17,6 +17,8 @@ const MIN_QUOTA: Duration = Duration::from_millis(1);
 pub struct Draft<'a> {
     pub model: &'a Model<'a>,
     pub scene: Scene,
+    /// Of what a guessed demand needs, the share that its limits are to allow.
+    pub share_of_guess: f64,
     /// The edits that are no setting of the CPU controller.
     others: Vec<Edit>,
 }
@@ -26,6 +28,7 @@ impl<'a> Draft<'a> {
         Self {
             model,
             scene: model.scene.clone(),
+            share_of_guess: 1.0,
             others: Vec::new(),
         }
     }

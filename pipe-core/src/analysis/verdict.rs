@@ -113,9 +113,11 @@ fn has_long_waits(row: &Row, budget: Duration) -> bool {
     count >= 3 || seconds >= enough.as_secs_f64()
 }
 
-/// Whether a limit over the row binds, be that harmful or not.
+/// Whether a limit over the row still binds, be that harmful or not.
 pub fn is_bound_by_limit(row: &Row, node: &Snapshot) -> bool {
-    row.episodes.count > 0
+    let lately = node.seconds_under_present_settings(row);
+    lately.iter().any(|it| !it.throttled_wall.is_zero())
+        && row.container.is_one_load()
         && row.replay.periods >= ENOUGH_PERIODS
         && node.throttled_period_ratio(row) >= BINDS
 }

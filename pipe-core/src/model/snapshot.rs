@@ -71,7 +71,12 @@ impl Snapshot {
     pub fn throttled_period_ratio(&self, row: &Row) -> f64 {
         let groups = lineage(self.cgroup_that_runs(row));
         let counted = groups.filter_map(|it| self.excerpt.groups.get(it)?.throttled_period_ratio());
-        (counted.reduce(f64::max)).unwrap_or(row.throttled_period_ratio())
+        // Its pod may have been recorded without it.
+        let is_recorded = self.excerpt.groups.contains_key(&row.container.cgroup);
+        let counted = counted
+            .reduce(f64::max)
+            .filter(|&it| is_recorded || it > 0.0);
+        counted.unwrap_or(row.throttled_period_ratio())
     }
 
     /// A row's kept seconds, since the last change to its settings or to its ancestors'.

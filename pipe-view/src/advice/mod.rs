@@ -53,11 +53,10 @@ pub fn limit_to_try(finding: &Finding) -> Option<f64> {
 pub fn lack_of_actions(finding: &Finding) -> Option<String> {
     match finding.advice.actions.as_deref() {
         None => Some(format!(
-            "Only the {MAX_ADVISED} rows that waited longest get actions; choose this one with \
-             --pod or --cgroup."
+            "Only {MAX_ADVISED} rows get actions; choose this one with --pod or --cgroup."
         )),
         Some([]) if !finding.row.container.is_one_load() => None,
-        Some([]) if finding.advice.diagnosis.may_have_actions() => Some(
+        Some([]) if finding.verdict.is_harm() && finding.advice.diagnosis.may_have_actions() => Some(
             "Pipe has no action for it: it kept too little of its run under its present settings, or \
              no setting helps it without costing a row that is worse off."
                 .to_owned(),

@@ -11,7 +11,7 @@ mod what_if;
 
 use std::io::{self, Write};
 
-use pipe_core::model::report::{Report, Verdict};
+use pipe_core::model::report::{Finding, Report, Verdict};
 
 use crate::contents::{Contents, Line};
 use crate::text::{columns, cores, duration, percent, printable, timestamp};
@@ -60,7 +60,9 @@ pub fn write(contents: &Contents, is_folded: bool, out: &mut dyn Write) -> io::R
     section((!report.trials.is_empty()).then(|| what_if::what_if(contents)))?;
 
     section(words::about_merging(contents).map(|it| wrapped(&it)))?;
-    let lacks_settings = harmed().any(|it| !report.nodes[it.node].has_settings);
+    let is_advised = |it: &&Finding| it.verdict.is_harm() || !advice::actions(it).is_empty();
+    let mut advised = report.findings.iter().filter(is_advised);
+    let lacks_settings = advised.any(|it| !report.nodes[it.node].has_settings);
     section(lacks_settings.then(|| advice::WITHOUT_SETTINGS.to_owned()))?;
     let lacks_threads = harmed().any(|it| contents.snapshots[it.node].coverage.threads.is_zero());
     section(lacks_threads.then(|| crate::threads::WITHOUT_THREADS.to_owned()))?;

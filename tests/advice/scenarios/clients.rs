@@ -69,7 +69,7 @@ fn under_a_limit_the_stall_is_what_clients_see_and_the_verdict_clears_with_it() 
     assert_no_action_of_kind(row, "threads");
     action_of_kind(row, "burst");
     let after = assert_halves_the_tail(&first_action(row), &stage, &before, &web);
-    assert_verdict(after.report.row(&web), "healthy");
+    assert_healthy(&after, &web);
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn a_batch_job_beside_a_service_can_be_made_idle() {
     let row = before.report.row(&web);
     assert_verdict(row, "neighbor");
     let after = assert_halves_the_tail(&action_of_kind(row, "idle"), &stage, &before, &web);
-    assert_verdict(after.report.row(&web), "healthy");
+    assert_healthy(&after, &web);
 }
 
 #[test]
@@ -141,6 +141,6 @@ fn a_service_alone_on_an_idle_machine_is_healthy() {
 
     tails(&run, &web);
     let row = run.report.row(&web);
-    assert_verdict(row, "healthy");
+    assert_healthy(&run, &web);
     assert_eq!(row["stall"]["backlog"], false);
 }

@@ -38,10 +38,15 @@ fn assert_no_action_of_kind(row: Row, kind: &str) {
 #[track_caller]
 fn assert_verdict(row: Row, verdict: &str) {
     assert_eq!(row.text("verdict"), verdict, "{:#}", row.0);
-    // Even a healthy row is told how to end its throttling.
-    if verdict == "healthy" && !row.text("advice").contains("A limit did run out") {
-        assert!(row.actions().is_empty(), "{:#}", row.0);
-    }
+}
+
+/// It has an action only if a limit still ran out.
+#[track_caller]
+fn assert_healthy(run: &Run, cgroup: &Cgroup) {
+    let row = run.report.row(cgroup);
+    assert_verdict(row, "healthy");
+    let was_throttled = run.counters.throttled[&cgroup.path()] > 0.0;
+    assert!(was_throttled || row.actions().is_empty(), "{:#}", row.0);
 }
 
 #[track_caller]

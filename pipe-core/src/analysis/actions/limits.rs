@@ -21,24 +21,17 @@ const ABOVE_ALL_THREADS: f64 = 1.05;
 
 /// Raises each quota over the target that ran out, or that would once the others are raised.
 pub fn raised(draft: Draft) -> Draft {
-    raised_where(draft, ran_out, 1.0)
+    raised_where(draft, ran_out)
 }
 
-/// The same, but a tenth short of what a guessed demand needs.
-pub fn raised_modestly(draft: Draft) -> Draft {
-    raised_where(draft, ran_out, 0.9)
+/// The same for quotas that ran out too briefly to be felt. `None` where it would take another
+/// whole core, which no one else may then use.
+pub fn cleared(draft: Draft) -> Option<Draft> {
+    let own = draft.scene.loads[TARGET].group;
+    (!has_whole_cores(&draft, own)).then(|| raised_where(draft, ran_out_at_all))
 }
 
-/// Like [`raised`], also for quotas that ran out too briefly to be felt.
-pub fn cleared(draft: Draft) -> Draft {
-    raised_where(draft, ran_out_at_all, 1.0)
-}
-
-fn raised_where(
-    mut draft: Draft,
-    ran_out: fn(&Draft, GroupIndex) -> bool,
-    share_of_guess: f64,
-) -> Draft {
+fn raised_where(mut draft: Draft, ran_out: fn(&Draft, GroupIndex) -> bool) -> Draft {
     let quotas = draft.scene.quotas_over(TARGET);
     if quotas.is_empty() {
         return draft;
@@ -63,7 +56,7 @@ fn raised_where(
         let ceiling = threads.min(cpus) * ABOVE_ALL_THREADS;
         // What half of the guesses need is seldom far too much, and leaves few of the others behind.
         let mut enough = ceiling.min(match is_guessed {
-            true => likely * share_of_guess,
+            true => likely * draft.share_of_guess,
             false if model.how_often_spent(group) > Some(OFTEN_FLATTENED) => {
                 needs.likely(group, INFERRED_PEAK) * HEADROOM
             }

@@ -63,18 +63,19 @@ pub fn actions(row: &Row, advice: &Advice, node: &Snapshot, budget: Duration) ->
 
 /// The last step from a limit that binds. It gains little time, but it ends the throttling.
 fn clear_of_the_limit(measured: &Measured) -> Option<Action> {
-    let tried = measured.try_out(Kind::Limit, limits::cleared(Draft::new(measured.model)));
-    (!tried.draft.edits().is_empty() && tried.is_harmless()).then(|| tried.action())
+    let tried = measured.try_out(Kind::Limit, limits::cleared(Draft::new(measured.model))?);
+    let is_worth_it = !tried.draft.edits().is_empty() && tried.ends_most_throttling();
+    (is_worth_it && tried.is_harmless()).then(|| tried.action())
 }
 
 fn against_waiting(measured: &Measured) -> Vec<Action> {
-    let (run, mut judge) = (Draft::new(measured.model), Judge::new(measured));
+    let (run, mut judge) = (first_draft(measured), Judge::new(measured));
 
     // The quotas first. What follows is offered only where it does better than raising them.
     judge.offer(Kind::Burst, limits::bursts(&run));
     judge.offer(Kind::Limit, limits::cap_the_spender(&run));
     judge.offer(Kind::Threads, placement::fewer_threads(&run));
-    judge.offer_as_standard(Kind::Limit, higher_limit(measured));
+    judge.offer_as_standard(Kind::Limit, limits::raised(run.clone()));
 
     // With more of the CPU, it may run into a quota, and then only both changes together help.
     let mut offer =
@@ -99,16 +100,15 @@ fn against_waiting(measured: &Measured) -> Vec<Action> {
     judge.ranked()
 }
 
-/// Too low a guess shows in the next profile, and too high a one never does. So a modest step is
-/// taken where it is fairly sure to do the job.
-fn higher_limit<'a>(measured: &'a Measured) -> Draft<'a> {
+/// Too low a guess at a limit shows in the next profile, and too high a one never does. So limits
+/// are a tenth lower where that is still fairly sure to do the job.
+fn first_draft<'a>(measured: &'a Measured) -> Draft<'a> {
     const FAIRLY_SURE: f64 = 0.8;
-    let run = Draft::new(measured.model);
-    if measured.model.guesses_demand(TARGET) {
-        let modest = measured.try_out(Kind::Limit, limits::raised_modestly(run.clone()));
-        if modest.reaches(THE_JOB) && modest.chance() >= FAIRLY_SURE {
-            return modest.draft;
-        }
-    }
-    limits::raised(run)
+    let (model, mut modest) = (measured.model, Draft::new(measured.model));
+    modest.share_of_guess = 0.9;
+    let suffices = model.hides_demand(TARGET) && model.guesses_demand(TARGET) && {
+        let tried = measured.try_out(Kind::Limit, limits::raised(modest.clone()));
+        tried.reaches(THE_JOB) && tried.chance() >= FAIRLY_SURE
+    };
+    if suffices { modest } else { Draft::new(model) }
 }

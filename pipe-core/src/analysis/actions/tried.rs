@@ -160,14 +160,23 @@ impl Tried<'_> {
         self.stalls_at_most(1.1) && !self.others().any(suffers)
     }
 
-    /// Whether no harmed row loses by it, and no other loses much. A harmed row may also be told to
-    /// cap batch work, which would undo it.
+    /// Whether it is fair, no harmed row loses by it, and no other loses much. A row that batch work
+    /// harms may also be told to cap that, which would undo it.
     pub fn is_harmless(&self) -> bool {
+        let rows = &self.run.model.rows;
+        let may_cap = |it: LoadIndex| {
+            let mut culprits = rows[it].row.culprits.iter();
+            self.run.model.is_batch(TARGET) && culprits.any(|it| it.id == rows[TARGET].row.id)
+        };
         let objects = |it| match self.run.is_harmed(it) {
-            true => self.rise(it) >= NOTICEABLE || self.run.model.is_batch(TARGET),
+            true => self.rise(it) >= NOTICEABLE || may_cap(it),
             false => self.rise(it) > MUCH_WORSE,
         };
-        !self.others().any(objects)
+        self.is_fair() && !self.others().any(objects)
+    }
+
+    pub fn ends_most_throttling(&self) -> bool {
+        self.expected().throttled_period_ratio < self.before().throttled_period_ratio / 2.0
     }
 
     /// Whether it is allowed, and gives batch work no priority over a service.

@@ -445,3 +445,10 @@ fn harmed_rows_get_their_actions_before_those_that_are_only_briefly_frozen() {
     assert!(others.iter().all(|it| !it.verdict.is_harm()));
     assert_says(last, "throttled", "Raise the limit");
 }
+
+#[test]
+fn brief_freezes_that_ended_with_their_limit_are_not_mentioned() {
+    let freed = second().describing(1, host("/a")).with(ran(1, 300));
+    let finding = judge([briefly_frozen(19), freed.lasting(5)].concat());
+    assert!(sentence(&finding).ends_with("look elsewhere."));
+}
