@@ -10,7 +10,7 @@ use super::observed::Observed;
 use super::scene::{Demand, LoadIndex, Scene};
 use super::simulate::{Outcome, simulate};
 
-const TRIED: u64 = 70;
+const TRIED: u64 = 100;
 const KEPT: usize = 26;
 
 /// The CPU time of a request, where the run tells nothing of it.
@@ -36,12 +36,13 @@ impl Guess {
         luck: 0,
     };
 
-    /// Steps of irrational size spread any number of guesses evenly over both ranges.
+    /// Steps of irrational size spread any number of guesses over both ranges. A service more often
+    /// lacks a little than a lot.
     fn numbered(number: u64, observed: &Observed) -> Self {
         let offset = observed.row.id.0 as f64 * 0.37;
         let along = |step: f64| ((number as f64 + 0.5) * step + offset).fract();
         Self {
-            lacked: along(0.8192).powf(1.3),
+            lacked: along(0.8192).powi(2),
             work: 0.001 * 40_f64.powf(along(0.6710)),
             luck: number,
         }
@@ -133,15 +134,17 @@ fn has_slept(observed: &Observed) -> bool {
 /// How unlike the row a play was, as the logarithm of a factor.
 fn misfit(observed: &Observed, played: &Outcome, length: f64) -> f64 {
     let off = |played: f64, seen: f64| (played / seen).ln().abs();
-    let by_chance = f64::from(observed.threads);
-    let off_in_count = |played: f64, seen: f64| off(played + by_chance, seen + by_chance);
+    // So many sleeps more or fewer are mere chance.
+    let threads = f64::from(observed.threads);
+    let off_in_count = |played: f64, seen: f64| off(played + threads, seen + threads);
     // The smaller its requests, the more often it slept before they began to pile up. The less it
     // lacked, the more often it got to the end of its queue after that.
     let mut sleeps = observed.rounds().map(|(_, sleeps)| sleeps);
     let (at_first, later) = (sleeps.next().unwrap_or(0.0), sleeps.sum::<f64>());
     let share_played = (length - 1.0).max(0.0) / (observed.length() - 1.0).max(1.0);
     let played_later = played.sleeps - played.sleeps_in_first_second;
-    let of_sleeps = off_in_count(played.sleeps_in_first_second, at_first)
+    // A real thread also sleeps once before its first request. A played one begins asleep.
+    let of_sleeps = off_in_count(played.sleeps_in_first_second + threads, at_first)
         + off_in_count(played_later, later * share_played);
     let of_threads = 3.0 * off(played.runnable() / length, observed.runnable_threads());
     of_sleeps + of_threads

@@ -114,34 +114,44 @@ fn a_computation_is_known_for_one_wherever_in_a_second_it_starts_and_ends() {
     }
 }
 
+/// The CPU time of a request in the middle guess, for a service that slept so often in its first
+/// second and was behind ever after.
+fn usual_request(sleeps: u32) -> f64 {
+    let threads = Threads {
+        sleeps_ever: 100_000,
+        ..spinning(1, &[0])
+    };
+    let sample = limited(0.3, threads).with(ran(1, 300).frozen(70, 1, 1));
+    let mut samples = sample.lasting(5);
+    for (sample, sleeps) in samples.iter_mut().zip([sleeps, 0, 0, 0, 0]) {
+        sample.detail = Some(Box::new(Detail {
+            threads: Some(vec![one_thread(ms(300), sleeps)]),
+            ..Detail::default()
+        }));
+    }
+    with_model(samples, |model| {
+        let mut sizes = Vec::from_iter(model.versions.iter().map(|version| {
+            let Demand::Jobs { jobs, .. } = &version.scene.loads[TARGET].demand else {
+                panic!("it is taken for a computation");
+            };
+            jobs.iter().map(|it| it.work).sum::<f64>() / jobs.len() as f64
+        }));
+        sizes.sort_by(f64::total_cmp);
+        sizes[sizes.len() / 2]
+    })
+}
+
 #[test]
 fn a_service_that_often_slept_before_it_fell_behind_has_small_requests() {
-    let usual_request = |sleeps| {
-        let threads = Threads {
-            sleeps_ever: 100_000,
-            ..spinning(1, &[0])
-        };
-        let sample = limited(0.3, threads).with(ran(1, 300).frozen(70, 1, 1));
-        let mut samples = sample.lasting(5);
-        for (sample, sleeps) in samples.iter_mut().zip([sleeps, 0, 0, 0, 0]) {
-            sample.detail = Some(Box::new(Detail {
-                threads: Some(vec![one_thread(ms(300), sleeps)]),
-                ..Detail::default()
-            }));
-        }
-        with_model(samples, |model| {
-            let mut sizes = Vec::from_iter(model.versions.iter().map(|version| {
-                let Demand::Jobs { jobs, .. } = &version.scene.loads[TARGET].demand else {
-                    panic!("it is taken for a computation");
-                };
-                jobs.iter().map(|it| it.work).sum::<f64>() / jobs.len() as f64
-            }));
-            sizes.sort_by(f64::total_cmp);
-            sizes[sizes.len() / 2]
-        })
-    };
     let (often, once) = (usual_request(25), usual_request(1));
     assert!(often * 2.0 < once, "{often} and {once}");
+}
+
+#[test]
+fn a_service_that_slept_only_before_its_first_request_has_large_requests() {
+    // Of all the guesses that are played, the middle one has requests of 6 ms.
+    let request = usual_request(1);
+    assert!(request > 0.007, "{request}");
 }
 
 fn one_thread(cpu: Duration, sleeps: u32) -> ThreadGroup {
