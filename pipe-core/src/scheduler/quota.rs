@@ -26,10 +26,11 @@ impl Quota {
         let burst = settings.burst.unwrap_or_default().as_secs_f64();
         // The kernel allows no shorter period.
         let period = settings.period.as_secs_f64().max(0.001);
-        // Periods of different cgroups drift apart. Those over the target begin with its slices.
+        // Periods over the target begin with its slices. When the others begin is luck, and it
+        // decides whose threads are released together.
         let phase = match scene.contains(group, TARGET) {
             true => 1.0,
-            false => (group as f64 * 0.618).fract(),
+            false => (group as f64 * (0.618 + 0.414 * scene.luck as f64)).fract(),
         };
         Some(Self {
             group,

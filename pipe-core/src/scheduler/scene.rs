@@ -26,7 +26,7 @@ pub struct Scene {
     /// Whether a timer ends each turn, as with the scheduler's feature `HRTICK`. Otherwise the turn
     /// of a thread that only computes lasts until the next tick.
     pub times_turns: bool,
-    /// Decides where threads start, and all else that is left to chance in a play by turns.
+    /// Decides where threads start, when other groups' periods begin, and all else that is left to chance.
     pub luck: u64,
 }
 

@@ -227,3 +227,18 @@ fn turns_share_one_cpu_as_the_weights_say_in_any_tree() {
         tree.assert_cores(&Vec::from_iter(evenly.iter().map(|it| it.cpu / 10.0)));
     }
 }
+
+#[test]
+fn whether_two_limited_loads_meet_on_a_cpu_is_luck() {
+    let queued = |luck| {
+        let limit = |it: &mut Settings| it.quota = Some(ms(20));
+        let both = scene().load("/a", &[1], SPIN).load("/b", &[1], SPIN);
+        let mut both = both.set("/a", limit).set("/b", limit).by_turns();
+        both.0.luck = luck;
+        both.play()[0].queued
+    };
+    let queued = Vec::from_iter((0..8).map(queued));
+    let (apart, together) = (|it: &f64| *it < 0.1, |it: &f64| *it > 0.5);
+    assert!(queued.iter().any(apart), "{queued:?}");
+    assert!(queued.iter().any(together), "{queued:?}");
+}
