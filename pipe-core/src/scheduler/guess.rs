@@ -132,7 +132,7 @@ fn has_slept(observed: &Observed) -> bool {
 }
 
 /// How unlike the row a play was, as the logarithm of a factor.
-fn misfit(observed: &Observed, played: &Outcome, length: f64) -> f64 {
+pub fn misfit(observed: &Observed, played: &Outcome, length: f64) -> f64 {
     let off = |played: f64, seen: f64| (played / seen).ln().abs();
     // So many sleeps more or fewer are mere chance.
     let threads = f64::from(observed.threads);

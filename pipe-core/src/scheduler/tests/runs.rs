@@ -8,6 +8,7 @@ use crate::model::detail::{Detail, ThreadGroup, ThreadName};
 use crate::model::identity::CgroupId;
 use crate::model::sample::{Activity, Sample};
 use crate::model::scheduling::Threads;
+use crate::scheduler::guess::misfit;
 use crate::scheduler::{Demand, Model, Purpose, TARGET, simulate};
 
 /// Of the row `/a`.
@@ -114,9 +115,8 @@ fn a_computation_is_known_for_one_wherever_in_a_second_it_starts_and_ends() {
     }
 }
 
-/// The CPU time of a request in the middle guess, for a service that slept so often in its first
-/// second and was behind ever after.
-fn usual_request(sleeps: u32) -> f64 {
+/// A service that slept so often in its first second, and was behind ever after.
+fn behind_after(sleeps: u32) -> Vec<Sample> {
     let threads = Threads {
         sleeps_ever: 100_000,
         ..spinning(1, &[0])
@@ -129,29 +129,37 @@ fn usual_request(sleeps: u32) -> f64 {
             ..Detail::default()
         }));
     }
-    with_model(samples, |model| {
-        let mut sizes = Vec::from_iter(model.versions.iter().map(|version| {
-            let Demand::Jobs { jobs, .. } = &version.scene.loads[TARGET].demand else {
-                panic!("it is taken for a computation");
-            };
-            jobs.iter().map(|it| it.work).sum::<f64>() / jobs.len() as f64
-        }));
-        sizes.sort_by(f64::total_cmp);
-        sizes[sizes.len() / 2]
-    })
+    samples
 }
 
 #[test]
 fn a_service_that_often_slept_before_it_fell_behind_has_small_requests() {
+    let usual_request = |sleeps| {
+        with_model(behind_after(sleeps), |model| {
+            let mut sizes = Vec::from_iter(model.versions.iter().map(|version| {
+                let Demand::Jobs { jobs, .. } = &version.scene.loads[TARGET].demand else {
+                    panic!("it is taken for a computation");
+                };
+                jobs.iter().map(|it| it.work).sum::<f64>() / jobs.len() as f64
+            }));
+            sizes.sort_by(f64::total_cmp);
+            sizes[sizes.len() / 2]
+        })
+    };
     let (often, once) = (usual_request(25), usual_request(1));
     assert!(often * 2.0 < once, "{often} and {once}");
 }
 
 #[test]
-fn a_service_that_slept_only_before_its_first_request_has_large_requests() {
-    // Of all the guesses that are played, the middle one has requests of 6 ms.
-    let request = usual_request(1);
-    assert!(request > 0.007, "{request}");
+fn a_sleep_before_the_first_request_does_not_show_that_a_service_caught_up() {
+    with_model(behind_after(1), |model| {
+        let [never, once] = [0.0, 1.0].map(|sleeps| {
+            let mut played = model.versions[0].baseline.loads[TARGET].clone();
+            (played.sleeps, played.sleeps_in_first_second) = (sleeps, sleeps);
+            misfit(&model.rows[TARGET], &played, 5.0)
+        });
+        assert!(never < once, "{never} and {once}");
+    });
 }
 
 fn one_thread(cpu: Duration, sleeps: u32) -> ThreadGroup {
