@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::model::action::{Change, Edit, NewLimit, is_kubelets};
+use crate::model::action::{Change, Edit, Editor, NewLimit, is_kubelets};
 use crate::model::container::Container;
 use crate::model::excerpt::lineage;
 use crate::model::identity::Qos;
@@ -115,6 +115,25 @@ impl<'a> Draft<'a> {
         self.edits().iter().all(Edit::has_command)
     }
 
+    /// A command on a workload reaches each of its replicas, rivals among them.
+    pub fn reach_replicas(&mut self) {
+        let is_command = |it: &Edit| !it.follows && it.editor() == Editor::Kubernetes;
+        for edit in self.edits().into_iter().filter(is_command) {
+            let containers = self.model.rows.iter().map(|it| &it.row.container);
+            let replicas = containers.filter(|it| it.is_replica_of(&edit.subject));
+            for group in replicas.filter_map(|it| self.model.scene.find(&it.cgroup)) {
+                match edit.change {
+                    Change::Limit(limit) => self.set_limit(group, limit.cores()),
+                    Change::Weight {
+                        request: Some((_, to)),
+                        ..
+                    } => self.move_weights(group, to),
+                    _ => {}
+                }
+            }
+        }
+    }
+
     /// Cgroup v1 refuses a limit that is higher than an ancestor's.
     pub fn make_room_for_limits(&mut self) {
         if self.model.node.node.cgroup_version != 1 {
@@ -185,7 +204,8 @@ impl<'a> Draft<'a> {
         let lowered: Vec<_> = edits.extract_if(.., is_lowered).collect();
         edits.splice(..0, lowered.into_iter().rev());
         for at in 0..edits.len() {
-            edits[at].follows = edits.iter().any(|other| edits[at].is_implied_by(other));
+            edits[at].follows = edits.iter().any(|other| edits[at].is_implied_by(other))
+                || edits[..at].iter().any(|other| edits[at].repeats(other));
         }
         edits
     }

@@ -60,6 +60,22 @@ impl Container {
         self.pod()?.name.as_ref()
     }
 
+    /// Names the entry in a workload's pod template from which it has its resources.
+    pub fn template(&self) -> Option<[&str; 4]> {
+        let name = self.pod_name()?;
+        let (workload, container) = (name.rolled_out_by()?, name.container.as_ref()?);
+        Some([&name.namespace, &workload.kind, &workload.name, container])
+    }
+
+    /// Whether it is the same container in another pod of the same workload.
+    pub(crate) fn is_replica_of(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self, other].map(|it| it.pod().map(|pod| &pod.uid));
+        ours != theirs
+            && self
+                .template()
+                .is_some_and(|it| Some(it) == other.template())
+    }
+
     pub fn awaits_name(&self) -> bool {
         self.pod().is_some_and(|pod| pod.name.is_none())
     }

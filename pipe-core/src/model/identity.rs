@@ -81,6 +81,14 @@ pub struct PodName {
     pub workload: Option<Workload>,
 }
 
+impl PodName {
+    /// Its workload, if that replaces its pods when `kubectl set resources` changes their template.
+    pub fn rolled_out_by(&self) -> Option<&Workload> {
+        const KINDS: [&str; 4] = ["deployment", "statefulset", "daemonset", "cronjob"];
+        (self.workload.as_ref()).filter(|it| KINDS.contains(&&*it.kind))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Workload {
     pub name: String,

@@ -8,9 +8,6 @@ use serde_json::{Map, json};
 use super::cpu_list;
 use super::writes::write;
 
-/// Those that replace their pods when `kubectl set resources` changes their template.
-const WORKLOADS: [&str; 4] = ["deployment", "statefulset", "daemonset", "cronjob"];
-
 /// One line for a shell. `None` where an owner has no such setting.
 pub fn command(action: &Action, node: &Node) -> Option<String> {
     // Without its name, kubectl cannot reach a pod, and the kubelet does nothing in turn.
@@ -58,7 +55,7 @@ fn kubectl(name: &PodName, edits: &[&Edit]) -> Option<String> {
     });
     let settings = settings.map(|(field, cores)| (field, format!("{:.0}m", cores * 1000.0)));
     let namespace = &*name.namespace;
-    if let Some(workload) = (name.workload.as_ref()).filter(|it| WORKLOADS.contains(&&*it.kind)) {
+    if let Some(workload) = name.rolled_out_by() {
         let workload = format!("{}/{}", workload.kind, workload.name);
         let words = [
             "kubectl",

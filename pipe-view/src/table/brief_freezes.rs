@@ -63,12 +63,9 @@ fn new_limit(finding: &Finding) -> f64 {
 /// Names what its first action changes. The replicas of a workload share their settings.
 fn settings(finding: &Finding) -> impl Iterator<Item = String> {
     edits_by_hand(finding).map(|edit| {
-        let name = edit.subject.pod_name();
-        let name = name.filter(|_| edit.editor() == Editor::Kubernetes);
-        let of_workload = name.and_then(|it| {
-            let (workload, container) = (it.workload.as_ref()?, it.container.as_ref()?);
-            Some([&*it.namespace, &workload.kind, &workload.name, container].join("/"))
-        });
+        let template = edit.subject.template();
+        let template = template.filter(|_| edit.editor() == Editor::Kubernetes);
+        let of_workload = template.map(|it| it.join("/"));
         of_workload.unwrap_or_else(|| format!("{}:{}", finding.node, edit.cgroup))
     })
 }

@@ -66,6 +66,7 @@ impl<'a> Measured<'a> {
     }
 
     pub fn try_out(&'a self, kind: Kind, mut draft: Draft<'a>) -> Tried<'a> {
+        draft.reach_replicas();
         draft.make_room_for_limits();
         Tried {
             run: self,

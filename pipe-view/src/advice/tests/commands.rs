@@ -177,3 +177,42 @@ fn a_command_that_sets_a_request_gives_all_the_weight_that_its_forecast_needs() 
     }
     assert!(checked > 0);
 }
+
+#[test]
+fn no_request_or_cap_is_advised_against_a_replica_which_would_get_it_too() {
+    let sample = with_pod(second(), 1, pod(Qos::Burstable, "cart-0", 500), 20);
+    let sample = with_pod(sample, 2, pod(Qos::Burstable, "cart-1", 500), 20);
+    let finding = judge(contending(sample).lasting(6));
+    assert!(kinds(&finding).contains(&Kind::Move));
+    for action in actions(&finding) {
+        let command = command(action, &node()).unwrap_or_default();
+        assert!(!command.contains("kubectl"), "{command}");
+    }
+}
+
+#[test]
+fn a_higher_limit_is_forecast_for_the_replica_on_the_same_cpu_too() {
+    let replica = |sample, id, name| {
+        let app = pod(Qos::Burstable, name, 100).limited_to(0.2);
+        let sample = with_pod(sample, id, app.clone(), 4).quota(&app.path, 0.2, 10);
+        sample.with(
+            ran(id, 200)
+                .frozen(75, 1, 1)
+                .often_behind(3 - id, 12, ms(4)),
+        )
+    };
+    let finding = judge(replica(replica(second(), 1, "cart-0"), 2, "cart-1").lasting(6));
+    let set = "kubectl set resources statefulset/cart -n shop -c app --limits=cpu=550m";
+    assert_eq!(first_command(&finding).unwrap(), set);
+    assert_eq!(first_writes(&finding).len(), 2);
+    // Alone it would get 0.55 cores. Two of them get half of the CPU each.
+    let action = &actions(&finding)[0];
+    let ratios = [
+        action.expected.unwrap().wait_ratio,
+        action.costs[0].expected_wait_ratio,
+    ];
+    assert!(
+        ratios.iter().all(|it| (it - 0.5).abs() < 0.04),
+        "{ratios:?}"
+    );
+}
