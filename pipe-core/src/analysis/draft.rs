@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::model::action::{Change, Edit, Editor, NewLimit, is_kubelets};
+use crate::model::action::{Change, Edit, Editor, NewLimit, SetBy, is_kubelets};
 use crate::model::container::Container;
 use crate::model::excerpt::lineage;
 use crate::model::identity::Qos;
@@ -160,6 +160,7 @@ impl<'a> Draft<'a> {
             subject,
             change,
             follows: false,
+            set_by: None,
         });
     }
 
@@ -190,11 +191,16 @@ impl<'a> Draft<'a> {
                 }),
                 (to.idle != from.idle).then_some(Change::Idle),
             ];
-            edits.extend(changes.into_iter().flatten().map(|change| Edit {
-                subject: self.container(self.first_row_in(at)).clone(),
-                cgroup: group.path.clone(),
-                change,
-                follows: false,
+            edits.extend(changes.into_iter().flatten().map(|change| {
+                let subject = self.container(self.first_row_in(at));
+                let others = self.model.node.rows.iter().map(|it| &*it.container);
+                Edit {
+                    subject: subject.clone(),
+                    cgroup: group.path.clone(),
+                    change,
+                    follows: false,
+                    set_by: SetBy::of(subject, others),
+                }
             }));
         }
         let is_lowered = |edit: &mut Edit| match edit.change {

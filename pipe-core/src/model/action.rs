@@ -75,6 +75,38 @@ pub struct Edit {
     /// Kubernetes makes it by itself, when it applies another edit to a container of this pod or of
     /// a replica.
     pub follows: bool,
+    /// Where the container has its resources from, if kubectl cannot set them.
+    pub set_by: Option<SetBy>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SetBy {
+    Istio,
+    Linkerd,
+    /// A file on the node.
+    StaticManifest,
+}
+
+impl SetBy {
+    /// `others` are the containers of its node.
+    pub(crate) fn of<'a>(
+        container: &Container,
+        others: impl IntoIterator<Item = &'a Container>,
+    ) -> Option<Self> {
+        let (pod, name) = (container.pod()?, container.pod_name()?);
+        // A gateway has a proxy alone, which is in its template like any container.
+        let is_beside = |other: &Container| {
+            let theirs = other.pod_name().and_then(|it| it.container.as_ref());
+            other.pod().is_some_and(|it| it.uid == pod.uid)
+                && theirs.is_some_and(|it| Some(it) != name.container.as_ref())
+        };
+        match name.container.as_deref()? {
+            _ if pod.is_static() => Some(Self::StaticManifest),
+            "istio-proxy" if others.into_iter().any(is_beside) => Some(Self::Istio),
+            "linkerd-proxy" => Some(Self::Linkerd),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -72,6 +72,13 @@ pub struct Pod {
     pub request_millicores: Option<u64>,
 }
 
+impl Pod {
+    /// A static pod has a hash of its manifest in place of a UID, and that has no dashes.
+    pub(crate) fn is_static(&self) -> bool {
+        self.uid.len() == 32 && self.uid.bytes().all(|it| it.is_ascii_hexdigit())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PodName {
     pub namespace: String,

@@ -47,13 +47,9 @@ pub fn as_writes(action: &Action, node: &Node) -> Option<String> {
 
 /// On the workload, so that the change outlasts a rollout. Any other pod is resized in place.
 fn kubectl(name: &PodName, edits: &[&Edit]) -> Option<String> {
-    let container = name.container.as_deref()?;
-    let settings = edits.iter().filter_map(|edit| match edit.change {
-        Change::Limit(limit) => Some(("limits", limit.cores())),
-        Change::Weight { request, .. } => Some(("requests", request?.1)),
-        _ => None,
-    });
-    let settings = settings.map(|(field, cores)| (field, format!("{:.0}m", cores * 1000.0)));
+    let container = name.container.as_deref();
+    let container = container.filter(|_| edits[0].set_by.is_none())?;
+    let settings = edits.iter().copied().filter_map(resource);
     let namespace = &*name.namespace;
     if let Some(workload) = name.rolled_out_by() {
         let workload = format!("{}/{}", workload.kind, workload.name);
@@ -89,6 +85,16 @@ fn kubectl(name: &PodName, edits: &[&Edit]) -> Option<String> {
         "-p",
     ];
     line(words, vec![patch.to_string()])
+}
+
+/// The field of a container's `resources` that an edit sets, and its CPU quantity.
+pub fn resource(edit: &Edit) -> Option<(&'static str, String)> {
+    let (field, cores) = match edit.change {
+        Change::Limit(limit) => ("limits", limit.cores()),
+        Change::Weight { request, .. } => ("requests", request?.1),
+        _ => return None,
+    };
+    Some((field, format!("{:.0}m", cores * 1000.0)))
 }
 
 /// `None` for what systemd sets only on cgroup v2.

@@ -1,9 +1,10 @@
 //! An action in words, and what to expect of it.
 
-use pipe_core::model::action::{Action, Change, Edit, Editor};
+use pipe_core::model::action::{Action, Change, Edit, Editor, SetBy};
 use pipe_core::model::identity::Qos;
 use pipe_core::model::report::Finding;
 
+use super::command::resource;
 use super::{in_cores, named_cpus};
 use crate::text::{cores, duration, percent};
 
@@ -28,7 +29,42 @@ pub fn summary(action: &Action, finding: &Finding) -> String {
     {
         words += why_no_command(edit);
     }
-    words
+    words + &where_to_set(action).unwrap_or_default()
+}
+
+/// For a container whose resources kubectl cannot set.
+fn where_to_set(action: &Action) -> Option<String> {
+    let edits = action.edits.iter();
+    let edits = edits.filter(|it| !it.follows && it.editor() == Editor::Kubernetes);
+    let first = edits.clone().find(|it| it.set_by.is_some())?;
+    let annotations = |limit: &str, request: &str| {
+        let settings = edits
+            .filter(|it| it.cgroup == first.cgroup)
+            .filter_map(resource);
+        let pairs = settings.map(|(field, cpu)| match field {
+            "limits" => format!("{limit}={cpu}"),
+            _ => format!("{request}={cpu}"),
+        });
+        pairs.collect::<Vec<_>>().join(" and ")
+    };
+    Some(match first.set_by? {
+        SetBy::Istio => format!(
+            " Istio injects the proxy, so annotate the pod template with {}. That drops the \
+             proxy's default resources, so annotate its other requests and limits too.",
+            annotations(
+                "sidecar.istio.io/proxyCPULimit",
+                "sidecar.istio.io/proxyCPU"
+            )
+        ),
+        SetBy::Linkerd => format!(
+            " Linkerd injects the proxy, so annotate the pod template with {}.",
+            annotations(
+                "config.linkerd.io/proxy-cpu-limit",
+                "config.linkerd.io/proxy-cpu-request"
+            )
+        ),
+        SetBy::StaticManifest => " A static pod is changed in its manifest on the node.".to_owned(),
+    })
 }
 
 /// `Expect a stall of 3.0ms (now 68ms) and a wait ratio of 4% (now 70%). …`

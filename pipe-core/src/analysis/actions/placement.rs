@@ -114,7 +114,7 @@ pub fn apart<'a>(run: &Draft<'a>, budget: Duration) -> Vec<Draft<'a>> {
     Vec::from_iter(can_move(run, goes).then_some(draft))
 }
 
-/// A DaemonSet's pod belongs to its node, and so do the services of a Kubernetes node.
+/// A DaemonSet's pod belongs to its node, and so do a static pod and the services of a Kubernetes node.
 fn can_move(run: &Draft, load: LoadIndex) -> bool {
     let container = run.container(load);
     let workload = container.pod_name().and_then(|name| name.workload.as_ref());
@@ -127,7 +127,9 @@ fn can_move(run: &Draft, load: LoadIndex) -> bool {
     };
     container.is_one_load()
         && workload.is_none_or(|it| it.kind != "daemonset")
-        && (container.pod().is_some() || !has_pods())
+        && container
+            .pod()
+            .map_or_else(|| !has_pods(), |it| !it.is_static())
 }
 
 /// Interrupts follow their device or their flow, which the model knows nothing of.

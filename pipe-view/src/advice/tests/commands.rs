@@ -1,5 +1,5 @@
 use pipe_core::model::action::Change;
-use pipe_core::model::identity::{Description, Owner, Qos, Standalone};
+use pipe_core::model::identity::{Description, Owner, Pod, Qos, Standalone};
 
 use super::*;
 use crate::advice::{command, summary};
@@ -31,8 +31,11 @@ fn with_pod(sample: Sample, id: u64, pod: Description, weight: u32) -> Sample {
 }
 
 fn throttled(description: Description) -> Finding {
+    throttled_in(second(), description)
+}
+
+fn throttled_in(mut sample: Sample, description: Description) -> Finding {
     let path = description.path.clone();
-    let mut sample = second();
     if let Some(pod) = path.strip_suffix("/app") {
         sample = sample.quota(pod, 0.5, 0);
     }
@@ -215,4 +218,42 @@ fn a_higher_limit_is_forecast_for_the_replica_on_the_same_cpu_too() {
         ratios.iter().all(|it| (it - 0.5).abs() < 0.04),
         "{ratios:?}"
     );
+}
+
+fn cart_with(change: impl FnOnce(&mut Pod)) -> Description {
+    let mut description = pod(Qos::Burstable, "cart-0", 100);
+    if let Owner::Pod(pod) = &mut description.owner {
+        change(pod);
+    }
+    description
+}
+
+#[test]
+fn an_injected_proxy_gets_its_meshs_annotation_and_a_gateway_gets_the_command() {
+    let proxy =
+        |name: &str| cart_with(|pod| pod.name.as_mut().unwrap().container = Some(name.to_owned()));
+    let app = second().describing(2, named("cart-0", 2)).with(ran(2, 10));
+    for (name, annotation) in [
+        ("istio-proxy", "sidecar.istio.io/proxyCPULimit=1050m"),
+        ("linkerd-proxy", "config.linkerd.io/proxy-cpu-limit=1050m"),
+    ] {
+        let sidecar = throttled_in(app.clone(), proxy(name));
+        assert_eq!(first_command(&sidecar), None);
+        assert_says(&sidecar, "throttled", annotation);
+    }
+    let gateway = first_command(&throttled(proxy("istio-proxy"))).unwrap();
+    assert!(gateway.contains("-c istio-proxy --limits"), "{gateway}");
+}
+
+#[test]
+fn a_static_pod_is_neither_resized_nor_moved() {
+    let etcd = || cart_with(|pod| pod.uid = "8af098443496c3c58356dfdf0132fa31".to_owned());
+    let limited = throttled(etcd());
+    assert_eq!(first_command(&limited), None);
+    assert_says(&limited, "throttled", "in its manifest on the node");
+
+    let sample = with_pod(second(), 1, pod(Qos::Burstable, "encode-7", 100), 4);
+    let finding = judge(contending(with_pod(sample, 2, etcd(), 4)).lasting(6));
+    let moved = actions(&finding).iter().find(|it| it.kind == Kind::Move);
+    assert!(moved.unwrap().edits[0].cgroup.contains("encode-7"));
 }
