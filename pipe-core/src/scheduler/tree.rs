@@ -23,13 +23,23 @@ pub fn add_groups(scene: &mut Scene, row: &Row, node: &Snapshot) -> GroupIndex {
         });
         if path == container.cgroup && container.pod().is_some() {
             let is_recorded = node.excerpt.groups.contains_key(path);
-            let by_weight =
-                Weights::of(&node.node).request_behind(scene.groups[group].settings.weight);
             let request = container.request_cores();
-            scene.groups[group].request = request.or(is_recorded.then_some(by_weight));
+            scene.groups[group].request =
+                request.or_else(|| is_recorded.then(|| request_behind(scene, group, node)));
         }
     }
     group
+}
+
+/// On cgroup v2, a runtime may give a container more weight than its request stands for. Its pod's
+/// weight is always the kubelet's own, and no request is above its limit.
+fn request_behind(scene: &Scene, container: GroupIndex, node: &Snapshot) -> f64 {
+    let weights = Weights::of(&node.node);
+    let levels = if weights == Weights::Weight { 2 } else { 1 };
+    let groups = scene.lineage(container).take(levels);
+    let requests = groups.map(|it| weights.request_behind(scene.groups[it].settings.weight));
+    let limit = scene.groups[container].settings.limit_cores();
+    requests.chain(limit).fold(f64::INFINITY, f64::min)
 }
 
 /// What a row's description tells of a group whose settings were not recorded.

@@ -257,3 +257,16 @@ fn a_static_pod_is_neither_resized_nor_moved() {
     let moved = actions(&finding).iter().find(|it| it.kind == Kind::Move);
     assert!(moved.unwrap().edits[0].cgroup.contains("encode-7"));
 }
+
+#[test]
+fn a_weight_from_a_runtimes_curve_is_not_taken_for_a_request_above_the_limit() {
+    let app = cart_with(|pod| pod.request_millicores = None).limited_to(0.15);
+    let sample = (with_pod(second(), 1, app.clone(), 6).quota(&app.path, 0.15, 10))
+        .setting(&app.path, |it| it.settings.weight = 24)
+        .with(ran(1, 150).frozen(85, 1, 1));
+    let set = first_command(&judge(sample.lasting(6))).unwrap();
+    assert!(
+        set.contains("--limits") && !set.contains("--requests"),
+        "{set}"
+    );
+}
