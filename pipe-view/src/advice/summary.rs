@@ -143,13 +143,18 @@ fn clause(edit: &Edit, finding: &Finding) -> String {
         Change::Weight { from, to, .. } => {
             format!("{} the CPU weight{of} from {from} to {to}", verb(to > from))
         }
+        Change::Idle if edit.cgroup != edit.subject.cgroup => format!(
+            "set cpu.idle on {it}, so that all in it, now and later, runs only on spare CPU time"
+        ),
         Change::Idle => format!("set cpu.idle on {it}, so that it runs only on spare CPU time"),
         Change::Cpuset(cpus) => format!("change the cpuset{of} to {}", named_cpus(cpus)),
         Change::Affinity { process_id, cpus } => {
-            format!("let its process {process_id} run on {}", named_cpus(cpus))
+            let cpus = named_cpus(cpus);
+            format!("let its process {process_id}, like any other that is busy, run on {cpus}")
         }
         Change::Policy { process_id } => format!(
-            "change process {process_id} in {name} from a real-time policy to the normal one"
+            "change process {process_id} in {name}, like any other there, from a real-time policy \
+             to the normal one"
         ),
         Change::Threads { from, to } => format!(
             "run fewer threads ({to} instead of about {from}), in the program's own settings; \

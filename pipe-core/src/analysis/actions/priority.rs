@@ -160,8 +160,18 @@ fn tilt(draft: &mut Draft, base: &Draft, sides: [Option<GroupIndex>; 2], factor:
         left /= draft.scene.weight_of(ours) / base.scene.weight_of(ours);
     }
     if let Some(theirs) = theirs.filter(|_| left > 1.3) {
-        draft.set_weight(theirs, base.scene.weight_of(theirs) / left);
+        let weight = base.scene.weight_of(theirs);
+        let least = match runs_the_node(base, theirs) {
+            true => weight.min(f64::from(base.scene.default_weight) / 4.0),
+            false => 0.0,
+        };
+        draft.set_weight(theirs, (weight / left).max(least));
     }
+}
+
+/// The kubelet, the container runtime and sshd must get to run, however little they ran so far.
+fn runs_the_node(draft: &Draft, group: GroupIndex) -> bool {
+    draft.scene.groups[group].path == "/system.slice"
 }
 
 /// Makes batch work give way at once.
@@ -173,7 +183,7 @@ pub fn idle_rivals<'a>(run: &Draft<'a>) -> Vec<Draft<'a>> {
     Vec::from_iter((draft.scene != run.scene).then_some(draft))
 }
 
-/// Only where that makes nothing else idle, other than the rest of the same pod.
+/// Only where that makes nothing else idle that ran, other than the rest of the same pod.
 fn make_idle(draft: &mut Draft, load: LoadIndex, favored: LoadIndex) {
     let Some(side) = draft.scene.side_of(load, favored) else {
         return;
@@ -185,7 +195,8 @@ fn make_idle(draft: &mut Draft, load: LoadIndex, favored: LoadIndex) {
             || is_within(&row.container.cgroup, &container.cgroup)
             || pod.is_some() && row.container.pod().map(|pod| &pod.uid) == pod
     });
-    if is_alone && draft.scene.groups[side].settings.idle == Some(false) {
+    let can_be_idle = draft.scene.groups[side].settings.idle == Some(false);
+    if is_alone && can_be_idle && !runs_the_node(draft, side) {
         // A new weight would be of no use, and be refused if it were written second.
         draft.restore_priority(side);
         draft.scene.groups[side].settings.idle = Some(true);

@@ -270,3 +270,26 @@ fn a_weight_from_a_runtimes_curve_is_not_taken_for_a_request_above_the_limit() {
         "{set}"
     );
 }
+
+#[test]
+fn the_systems_own_slice_is_never_starved_and_any_other_is_named_for_all_in_it() {
+    let beside = |build: &str| {
+        let sample = with_row(second(), 1, "/kubepods/redis", waking(1, 200, &[1]));
+        let sample = with_row(sample, 2, build, spinning(1, &[1]))
+            .with(ran(1, 30).often_behind(2, 60, ms(7)))
+            .with(ran(2, 970).often_behind(1, 200, ms(30) / 200));
+        judge(sample.lasting(6))
+    };
+    let session = beside("/user.slice/session-1.scope");
+    assert_says(&session, "neighbor", "/user.slice, so that all in it");
+
+    let service = beside("/system.slice/build.service");
+    let edits = Vec::from_iter(actions(&service).iter().flat_map(|it| &it.edits));
+    assert!(!edits.is_empty());
+    for edit in edits.iter().filter(|it| it.cgroup == "/system.slice") {
+        assert!(
+            matches!(edit.change, Change::Weight { to: 25.., .. }),
+            "{edit:?}"
+        );
+    }
+}
