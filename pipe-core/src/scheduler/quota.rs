@@ -30,7 +30,7 @@ impl Quota {
         // decides whose threads are released together.
         let phase = match scene.contains(group, TARGET) {
             true => 1.0,
-            false => (group as f64 * (0.618 + 0.414 * scene.luck as f64)).fract(),
+            false => fastrand::Rng::with_seed(scene.luck ^ (group as u64) << 32).f64(),
         };
         Some(Self {
             group,

@@ -230,15 +230,17 @@ fn turns_share_one_cpu_as_the_weights_say_in_any_tree() {
 
 #[test]
 fn whether_two_limited_loads_meet_on_a_cpu_is_luck() {
-    let queued = |luck| {
+    let queued = |rival: &str, luck| {
         let limit = |it: &mut Settings| it.quota = Some(ms(20));
-        let both = scene().load("/a", &[1], SPIN).load("/b", &[1], SPIN);
-        let mut both = both.set("/a", limit).set("/b", limit).by_turns();
-        both.0.luck = luck;
+        let both = scene().load("/a", &[1], SPIN).load(rival, &[1], SPIN);
+        let mut both = both.set("/a", limit).set(rival, limit).by_turns();
+        (both.0.luck, both.0.length) = (luck, 1.0);
         both.play()[0].queued
     };
-    let queued = Vec::from_iter((0..8).map(queued));
-    let (apart, together) = (|it: &f64| *it < 0.1, |it: &f64| *it > 0.5);
-    assert!(queued.iter().any(apart), "{queued:?}");
-    assert!(queued.iter().any(together), "{queued:?}");
+    for rival in (1..=12).map(|depth| "/b".repeat(depth)) {
+        let queued = Vec::from_iter((0..16).map(|luck| queued(&rival, luck)));
+        let (apart, together) = (|it: &f64| *it < 0.02, |it: &f64| *it > 0.08);
+        assert!(queued.iter().any(apart), "{rival}: {queued:?}");
+        assert!(queued.iter().any(together), "{rival}: {queued:?}");
+    }
 }
