@@ -180,9 +180,9 @@ impl<'a> Model<'a> {
         is_busy && runs_for_long && !rests && !is_behind && observed.row.container.is_one_load()
     }
 
-    /// Whether its versions differ in what this row wanted.
-    pub fn guesses_demand(&self, load: LoadIndex) -> bool {
-        is_guessed(&self.scene, &self.rows, load)
+    /// Whether a limit hid what the row wanted, and the versions guess at it.
+    pub fn guesses_hidden_demand(&self, load: LoadIndex) -> bool {
+        self.hides_demand(load) && is_guessed(&self.scene, &self.rows, load)
     }
 
     /// Whether the row never ran out of work, so that nothing tells how much more it wanted.

@@ -31,13 +31,13 @@ pub fn cleared(draft: Draft) -> Option<Draft> {
     (!has_whole_cores(&draft, own)).then(|| raised_where(draft, ran_out_at_all))
 }
 
-fn raised_where(mut draft: Draft, ran_out: fn(&Draft, GroupIndex) -> bool) -> Draft {
+fn raised_where(mut draft: Draft, binds: fn(&Draft, GroupIndex) -> bool) -> Draft {
     let quotas = draft.scene.quotas_over(TARGET);
     if quotas.is_empty() {
         return draft;
     }
     let model = draft.model;
-    let is_guessed = model.hides_demand(TARGET) && model.guesses_demand(TARGET);
+    let is_guessed = model.guesses_hidden_demand(TARGET);
     let needs = match is_guessed {
         true => Needs::under(model.versions_of(&draft.scene)),
         false => Needs::under([draft.scene.clone()]),
@@ -47,7 +47,7 @@ fn raised_where(mut draft: Draft, ran_out: fn(&Draft, GroupIndex) -> bool) -> Dr
             continue;
         };
         let former = model.scene.groups[group].settings.limit_cores();
-        let ran_out = ran_out(&draft, group) && Some(present) == former;
+        let ran_out = binds(&draft, group) && Some(present) == former;
         let likely = needs.likely(group, NEAR_PEAK);
         if !ran_out && likely <= present * 1.02 {
             continue;
@@ -70,8 +70,9 @@ fn raised_where(mut draft: Draft, ran_out: fn(&Draft, GroupIndex) -> bool) -> Dr
             if !is_guessed {
                 enough = next_for_computation(former, enough, threads);
             }
-            // On a large node, its threads could use dozens of cores.
-            enough = enough.min((former * 4.0).max(former + 2.2));
+            if is_guessed || !may_take_dozens_of_cores(&draft) {
+                enough = enough.min((former * 4.0).max(former + 2.2));
+            }
         }
         if has_whole_cores(&draft, group) {
             enough = enough.ceil();
@@ -82,6 +83,16 @@ fn raised_where(mut draft: Draft, ran_out: fn(&Draft, GroupIndex) -> bool) -> Dr
         }
     }
     draft
+}
+
+/// Only if its threads were seen to compute, and no request follows the limit and reserves the cores.
+fn may_take_dozens_of_cores(draft: &Draft) -> bool {
+    let row = draft.model.rows[TARGET].row;
+    let is_guaranteed = row
+        .container
+        .pod()
+        .is_some_and(|it| it.qos == Qos::Guaranteed);
+    draft.model.node.threads_of(row).is_some() && !is_guaranteed
 }
 
 /// Threads that seem to compute may yet want anything up to `most`. A first step of this size

@@ -106,7 +106,7 @@ fn first_draft<'a>(measured: &'a Measured) -> Draft<'a> {
     const FAIRLY_SURE: f64 = 0.8;
     let (model, mut modest) = (measured.model, Draft::new(measured.model));
     modest.share_of_guess = 0.9;
-    let suffices = model.hides_demand(TARGET) && model.guesses_demand(TARGET) && {
+    let suffices = model.guesses_hidden_demand(TARGET) && {
         let tried = measured.try_out(Kind::Limit, limits::raised(modest.clone()));
         tried.reaches(THE_JOB) && tried.chance() >= FAIRLY_SURE
     };

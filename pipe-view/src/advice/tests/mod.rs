@@ -2,6 +2,7 @@
 
 mod brief_freezes;
 mod commands;
+mod large_nodes;
 mod verdicts;
 
 use pipe_core::analysis::actions::advise;
@@ -13,6 +14,7 @@ use pipe_core::model::filter::Filter;
 use pipe_core::model::report::Finding;
 use pipe_core::model::sample::Sample;
 use pipe_core::model::scheduling::{Cpuset, Threads};
+use pipe_core::model::snapshot::Snapshot;
 use pipe_core::model::stall::DEFAULT_BUDGET;
 use pipe_core::model::trial::Outlook;
 
@@ -21,7 +23,11 @@ use crate::cli::trial;
 
 /// The findings, longest wait first.
 fn judge_all(samples: Vec<Sample>) -> Vec<Finding> {
-    let nodes = [snapshot(samples, &[])];
+    judge_node(snapshot(samples, &[]))
+}
+
+fn judge_node(node: Snapshot) -> Vec<Finding> {
+    let nodes = [node];
     let mut report = report(&nodes, &Filter::default(), DEFAULT_BUDGET);
     advise(&mut report, &nodes);
     report.findings
