@@ -1,5 +1,7 @@
 //! From what a row got to what it wanted.
 
+use std::ops::Range;
+
 use super::guess::{self, Guess};
 use super::observed::Observed;
 use super::scene::{Demand, Job};
@@ -13,16 +15,14 @@ pub struct Bursts {
 }
 
 impl Bursts {
+    pub const SMALLEST: f64 = 1e-4;
+
     /// The first guess: each wake-up brings one job for one thread.
     pub fn as_seen(observed: &Observed) -> Self {
         Self {
-            size: observed.work_per_job().clamp(Self::smallest(observed), 0.2),
+            size: observed.work_per_job().clamp(Self::SMALLEST, 0.2),
             width: 1,
         }
-    }
-
-    pub fn smallest(observed: &Observed) -> f64 {
-        (observed.cpu() / observed.elapsed() / observed.most_jobs_per_second).clamp(1e-4, 0.2)
     }
 }
 
@@ -146,7 +146,14 @@ fn lay_out(
     for (slices, own) in observed.slices() {
         let length = slices.len() as f64 * Observed::SLICE;
         if own.is_some_and(|own| !own.throttled_wall.is_zero()) {
-            scatter(slices.iter().sum(), bursts, *now, length, random, jobs);
+            let (work, during) = (slices.iter().sum(), *now..*now + length);
+            jobs.extend(scatter(
+                work,
+                bursts,
+                during,
+                observed.most_jobs_per_second,
+                random,
+            ));
         } else {
             for (at, &work) in slices.iter().enumerate() {
                 let start = *now + at as f64 * Observed::SLICE;
@@ -158,26 +165,37 @@ fn lay_out(
 }
 
 /// A quota moved this work from when it arrived, so only its sum is known.
+///
+/// Too many small bursts are merged into fewer. A sum of many varies less than one large burst
+/// would, so those then arrive more evenly, and a period's use varies as much as it did.
 pub fn scatter(
-    mut work: f64,
+    work: f64,
     bursts: Bursts,
-    start: f64,
-    length: f64,
+    during: Range<f64>,
+    most_jobs_per_second: f64,
     random: &mut fastrand::Rng,
-    jobs: &mut Vec<Job>,
-) {
+) -> impl Iterator<Item = Job> + use<> {
     // One stream for each second, so that another size of burst changes no other second.
     let mut random = random.fork();
-    work = work.min(bursts.size * 10_000.0 * length.max(1.0));
-    while work > 0.0 {
-        let burst = work.min(bursts.size * (0.5 + random.f64()));
-        let job = Job {
-            arrives: start + length * random.f64(),
-            work: burst / f64::from(bursts.width),
-        };
-        jobs.extend((0..bursts.width).map(|_| job));
-        work -= burst;
+    let (length, width) = (during.end - during.start, f64::from(bursts.width));
+    let merged = (work / length / bursts.size * width / most_jobs_per_second).max(1.0);
+    let (mut left, mut arrivals) = (work, Vec::new());
+    while left > 0.0 && length > 0.0 {
+        let burst = left.min(bursts.size * merged * (0.5 + random.f64()));
+        arrivals.push((length * random.f64(), burst));
+        left -= burst;
     }
+    arrivals.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let mut arrived = 0.0;
+    arrivals.into_iter().flat_map(move |(at_random, burst)| {
+        let evenly = length * arrived / work;
+        arrived += burst;
+        let job = Job {
+            arrives: during.start + evenly + (at_random - evenly) / merged.sqrt(),
+            work: burst / width,
+        };
+        std::iter::repeat_n(job, bursts.width as usize)
+    })
 }
 
 /// Jobs that begin and end within their slice, as the work did.
@@ -221,6 +239,24 @@ fn fill_slice(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn merged_jobs_vary_from_period_to_period_as_much_as_their_requests() {
+        let spread = |most_jobs_per_second| {
+            let random = &mut fastrand::Rng::with_seed(1);
+            let (size, width) = (0.002, 1);
+            let bursts = Bursts { size, width };
+            let mut cores = [0.0; 200];
+            let jobs = scatter(160.0, bursts, 0.0..20.0, most_jobs_per_second, random);
+            jobs.for_each(|it| cores[(it.arrives * 10.0) as usize] += it.work * 10.0);
+            (cores.iter().map(|it| (it - 8.0).powi(2)).sum::<f64>() / 200.0).sqrt()
+        };
+        let (merged, one_by_one) = (spread(200.0), spread(f64::INFINITY));
+        assert!(
+            (0.8..1.3).contains(&(merged / one_by_one)),
+            "{merged} and {one_by_one}"
+        );
+    }
 
     /// Both are of two threads, as they were recorded.
     #[test]

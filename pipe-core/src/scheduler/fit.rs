@@ -26,7 +26,7 @@ pub fn fit_bursts(scene: &mut Scene, load: LoadIndex, observed: &Observed, repea
     {
         return;
     }
-    let (seen, smallest) = (Bursts::as_seen(observed), Bursts::smallest(observed));
+    let seen = Bursts::as_seen(observed);
     let waited = observed.usage.waited.total().as_secs_f64() / observed.elapsed();
     let quotas = scene.quotas_over(load).into_iter();
     let quota = (quotas.filter_map(|it| scene.groups[it].settings.quota)).min();
@@ -64,7 +64,7 @@ pub fn fit_bursts(scene: &mut Scene, load: LoadIndex, observed: &Observed, repea
         }
         for factor in [8.0_f64, 2.8, 1.7, 1.3].into_iter().filter(|_| has_sizes) {
             for size in [near.1.size * factor, near.1.size / factor] {
-                let size = size.max(smallest * f64::from(width)).min(1.0);
+                let size = size.max(Bursts::SMALLEST * f64::from(width)).min(1.0);
                 let tried = Bursts { size, width };
                 near = better(near, (misfit(tried), tried));
             }

@@ -55,11 +55,11 @@ impl Guess {
             true => observed.threads.min(SHARED_BY),
             false => 1,
         };
-        let size = self.work.max(wanted / observed.most_jobs_per_second) * f64::from(width);
+        let size = self.work * f64::from(width);
         jobs(observed, 1, |_, random, jobs| {
             let random = &mut fastrand::Rng::with_seed(random.u64(..) ^ self.luck);
-            let bursts = Bursts { size, width };
-            scatter(wanted * length, bursts, 0.0, length, random, jobs);
+            let (bursts, most) = (Bursts { size, width }, observed.most_jobs_per_second);
+            jobs.extend(scatter(wanted * length, bursts, 0.0..length, most, random));
         })
     }
 }
