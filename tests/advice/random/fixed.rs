@@ -26,5 +26,6 @@ fn two_branches_that_are_pinned_to_one_cpu() {
 fn a_healthy_scene() {
     // The rest of a busy machine can do it real harm, and an action is then right.
     let score = play(1031, RUN_TIME);
+    assert!(!score.was_refused);
     assert!(score.kind != Kind::Healthy || score.faults.is_empty());
 }

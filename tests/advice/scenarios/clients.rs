@@ -73,6 +73,20 @@ fn under_a_limit_the_stall_is_what_clients_see_and_the_verdict_clears_with_it() 
 }
 
 #[test]
+fn a_step_that_leaves_a_stall_says_how_long_it_will_be() {
+    let (mut stage, web) = stage_for("promised-stall", Load::spin(1));
+    stage.run_time = RUN;
+    web.set_limit(0.2);
+    let action = first_action(stage.profile().report.row(&web));
+    take(&action, &stage);
+
+    let promised = action.expected_stall_p99_seconds.unwrap();
+    let stall = stage.profile().report.row(&web).number("stall.p99_seconds");
+    println!("measured: {action}: stall promised {promised:.3} s, after {stall:.3} s");
+    assert!((0.8..1.25).contains(&(stall / promised)), "{action:#?}");
+}
+
+#[test]
 fn beside_a_neighbor_the_stall_is_what_clients_see() {
     for batch_weight in [100, 400] {
         let (stage, web) = beside_a_batch_job(&format!("neighbor-{batch_weight}"), batch_weight);

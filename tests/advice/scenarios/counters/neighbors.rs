@@ -87,6 +87,7 @@ fn take_every_first_action(stage: &Stage, before: &Run, rows: [&Cgroup; 2]) -> R
     let firsts = rows.map(|row| Some((row, before.report.row(row).actions().into_iter().next()?)));
     let mut firsts: Vec<_> = firsts.into_iter().flatten().collect();
     firsts.retain(|(_, action)| !action.writes.is_empty());
+    assert!(!firsts.is_empty(), "no first action has writes");
     firsts.iter().for_each(|(_, action)| take(action, stage));
     let after = stage.profile();
     for (row, action) in firsts {
@@ -103,11 +104,6 @@ fn two_rivals_are_not_each_told_to_beat_the_other() {
     contend(&mut stage, [&left, &right]);
     let before = stage.profile();
 
-    assert!(
-        [&left, &right]
-            .iter()
-            .any(|row| !before.report.row(row).actions().is_empty())
-    );
     take_every_first_action(&stage, &before, [&left, &right]);
 }
 
