@@ -143,7 +143,8 @@ pub fn misfit(observed: &Observed, played: &Outcome, length: f64) -> f64 {
     let (at_first, later) = (sleeps.next().unwrap_or(0.0), sleeps.sum::<f64>());
     let share_played = (length - 1.0).max(0.0) / (observed.length() - 1.0).max(1.0);
     let played_later = played.sleeps - played.sleeps_in_first_second;
-    // A real thread also sleeps once before its first request. A played one begins asleep.
+    // A new thread also sleeps once before its first request, and a played one begins asleep. For
+    // an old thread, that one sleep too many changes next to nothing.
     let of_sleeps = off_in_count(played.sleeps_in_first_second + threads, at_first)
         + off_in_count(played_later, later * share_played);
     let of_threads = 3.0 * off(played.runnable() / length, observed.runnable_threads());

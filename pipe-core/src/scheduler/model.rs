@@ -28,7 +28,7 @@ const ON_MANY_CPUS: Effort = Effort {
 /// A short run is played several times over, for about this many seconds.
 const PLAYED_SECONDS: f64 = 60.0;
 /// Each turn costs as much as a job, so a play by turns is repeated less.
-const PLAYED_SECONDS_BY_TURNS: f64 = 18.0;
+const PLAYED_SECONDS_BY_TURNS: f64 = 40.0;
 /// Under each guess at a hidden demand, a stretch of this many seconds is played.
 const PLAYED_SECONDS_OF_A_GUESS: f64 = 5.0;
 /// How many guesses a change is tried under: the most that take no more than so many seconds of play.

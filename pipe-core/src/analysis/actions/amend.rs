@@ -9,7 +9,7 @@ use crate::analysis::draft::Draft;
 use crate::model::action::Kind;
 
 /// An action with this [chance](Tried::chance) is left as it is.
-const LIKELY: f64 = 0.9;
+const LIKELY: f64 = 0.95;
 /// So many changes are added at most.
 const MOST_CHANGES: usize = 2;
 /// Each must add this much [merit](Tried::merit), so that none is added for the luck of a few plays.
