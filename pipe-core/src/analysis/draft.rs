@@ -119,9 +119,7 @@ impl<'a> Draft<'a> {
     pub fn reach_replicas(&mut self) {
         let is_command = |it: &Edit| !it.follows && it.editor() == Editor::Kubernetes;
         for edit in self.edits().into_iter().filter(is_command) {
-            let containers = self.model.rows.iter().map(|it| &it.row.container);
-            let replicas = containers.filter(|it| it.is_replica_of(&edit.subject));
-            for group in replicas.filter_map(|it| self.model.scene.find(&it.cgroup)) {
+            for group in self.model.replicas_of(&edit.subject) {
                 match edit.change {
                     Change::Limit(limit) => self.set_limit(group, limit.cores()),
                     Change::Weight {

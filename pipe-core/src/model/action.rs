@@ -241,21 +241,19 @@ impl Edit {
         self.follows || self.editor() != Editor::Nobody
     }
 
-    /// Whether `other` is a like edit to a replica, which has the same command.
+    /// Whether `other` is the same edit to a replica, which has the same command.
     pub(crate) fn repeats(&self, other: &Self) -> bool {
-        self.is_like(other)
-            && self.editor() == Editor::Kubernetes
+        self.change == other.change
+            && [self, other]
+                .iter()
+                .all(|it| it.editor() == Editor::Kubernetes)
             && self.subject.is_replica_of(&other.subject)
-    }
-
-    fn is_like(&self, other: &Self) -> bool {
-        std::mem::discriminant(&self.change) == std::mem::discriminant(&other.change)
-            && other.editor() == Editor::Kubernetes
     }
 
     /// Whether `other` is a like edit to a container below this one's cgroup, in Kubernetes.
     pub fn is_implied_by(&self, other: &Self) -> bool {
-        self.is_like(other)
+        std::mem::discriminant(&self.change) == std::mem::discriminant(&other.change)
+            && other.editor() == Editor::Kubernetes
             && other.cgroup != self.cgroup
             && is_within(&other.cgroup, &self.cgroup)
             && lineage(&self.cgroup).skip(1).any(is_kubelets)

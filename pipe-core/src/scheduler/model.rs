@@ -10,6 +10,7 @@ use super::observed::{Observed, Span, always_has_work};
 use super::scene::{Demand, GroupIndex, Load, LoadIndex, Scene, Sharing, TARGET};
 use super::simulate::{MOST_THREADS_BY_TURNS, Play, simulate};
 use super::tree::{add_groups, add_the_rest};
+use crate::model::container::Container;
 use crate::model::excerpt::{GroupHistory, Second, is_within, lineage};
 use crate::model::snapshot::{Row, Snapshot};
 use crate::model::weight::Weights;
@@ -156,6 +157,27 @@ impl<'a> Model<'a> {
     /// `None` where the group's settings were not recorded, and are assumed.
     pub fn history(&self, group: GroupIndex) -> Option<&'a GroupHistory> {
         self.node.excerpt.groups.get(&self.scene.groups[group].path)
+    }
+
+    /// The groups of a container's replicas. One that was resized or set by hand is left out, since
+    /// the same writes might not suit it.
+    pub fn replicas_of(&self, container: &Container) -> Vec<GroupIndex> {
+        let settings = |container: &Container| {
+            let own = self.scene.find(&container.cgroup)?;
+            let of_group = |it: GroupIndex| {
+                let group = &self.scene.groups[it];
+                let has_children = self.history(it).map(|it| it.has_children);
+                (group.settings, group.request, has_children)
+            };
+            let with_pod = Vec::from_iter(self.scene.lineage(own).take(2).map(of_group));
+            Some(with_pod)
+        };
+        let containers = self.rows.iter().map(|it| &it.row.container);
+        let replicas = containers
+            .filter(|it| it.is_replica_of(container) && settings(it) == settings(container));
+        replicas
+            .filter_map(|it| self.scene.find(&it.cgroup))
+            .collect()
     }
 
     /// The share of its periods in which a group's quota ran out.

@@ -172,10 +172,11 @@ pub fn capped<'a>(run: &Draft<'a>, load: LoadIndex, cores: f64) -> Option<Draft<
     let is_above_request = run.scene.groups[group].request < Some(cores);
     let is_taken =
         is_above_request && quota.as_millis() >= 1 && Some(quota) > history.settings.burst;
+    let binds_target = run.scene.contains(group, TARGET)
+        || run.container(load).is_replica_of(run.container(TARGET));
     let mut draft = run.clone();
     draft.set_limit(group, cores.max(0.01));
-    (cores >= 0.01 && is_lower && is_safe && is_taken && !run.scene.contains(group, TARGET))
-        .then_some(draft)
+    (cores >= 0.01 && is_lower && is_safe && is_taken && !binds_target).then_some(draft)
 }
 
 /// Whether a quota over the target ran out, and is as it was though the node has room for more.

@@ -220,6 +220,22 @@ fn a_higher_limit_is_forecast_for_the_replica_on_the_same_cpu_too() {
     );
 }
 
+#[test]
+fn a_replica_that_already_has_a_higher_limit_is_left_as_it_is() {
+    let app = pod(Qos::Burstable, "cart-1", 100).limited_to(2.0);
+    let resized = with_pod(second(), 2, app.clone(), 4).quota(&app.path, 2.0, 0);
+    let finding = throttled_in(
+        resized.with(ran(2, 400)),
+        pod(Qos::Burstable, "cart-0", 100),
+    );
+    assert_says(&finding, "throttled", "Raise the limit from 0.5");
+    let written = first_writes(&finding);
+    assert!(
+        written.iter().all(|it| it.contains("cart-0")),
+        "{written:?}"
+    );
+}
+
 fn cart_with(change: impl FnOnce(&mut Pod)) -> Description {
     let mut description = pod(Qos::Burstable, "cart-0", 100);
     if let Owner::Pod(pod) = &mut description.owner {
