@@ -144,9 +144,9 @@ impl Tried<'_> {
         let after = self.expected();
         let lowers_stall =
             other.stall_p99 > self.run.budget && after.stall_p99 <= other.stall_p99.mul_f64(0.7);
-        // For a row that hardly runs, a few points are much.
-        let runs_twice_as_much = 1.0 - after.wait_ratio >= 2.0 * (1.0 - other.wait_ratio);
-        after.wait_ratio <= other.wait_ratio - WORSE || lowers_stall || runs_twice_as_much
+        // For a row that hardly runs, fewer points double what it gets.
+        let enough = (1.0 - other.wait_ratio).clamp(WORSE / 10.0, WORSE);
+        after.wait_ratio <= other.wait_ratio - enough || lowers_stall
     }
 
     /// An action never costs a row that is worse off, so no two rows' actions undo each other.
