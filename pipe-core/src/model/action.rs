@@ -211,6 +211,21 @@ pub fn is_kubelets(cgroup: &str) -> bool {
     lineage(cgroup).any(|path| name_of(path).contains("kubepods"))
 }
 
+/// The kubelet, the container runtime and sshd must get to run, however little they ran so far.
+pub(crate) fn runs_the_node(cgroup: &str) -> bool {
+    const DAEMONS: [&str; 7] = [
+        "containerd",
+        "crio",
+        "docker",
+        "k3s",
+        "kubelet",
+        "ssh",
+        "sshd",
+    ];
+    let service = name_of(cgroup).strip_suffix(".service");
+    cgroup == "/system.slice" || service.is_some_and(|it| DAEMONS.contains(&it))
+}
+
 /// The unit of the system's service manager that a cgroup is. A unit has only slices above it.
 fn system_unit(cgroup: &str) -> Option<&str> {
     let unit = name_of(cgroup);

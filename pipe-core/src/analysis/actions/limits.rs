@@ -2,6 +2,7 @@
 
 use super::needs::Needs;
 use crate::analysis::draft::{Draft, round_up};
+use crate::model::action::runs_the_node;
 use crate::model::identity::Qos;
 use crate::model::scheduling::Cpus;
 use crate::scheduler::{Demand, GroupIndex, LoadIndex, Scene, TARGET};
@@ -156,10 +157,12 @@ pub fn cap_the_spender<'a>(run: &Draft<'a>) -> Option<Draft<'a>> {
     capped(run, spender, left).filter(|_| is_worth_having)
 }
 
-/// `None` where the kernel might refuse the limit, or where it would bind the target too.
+/// `None` where the kernel might refuse the limit, where it would bind the target too, and
+/// for the node's own daemons.
 pub fn capped<'a>(run: &Draft<'a>, load: LoadIndex, cores: f64) -> Option<Draft<'a>> {
     let group = run.scene.loads[load].group;
-    let history = run.model.history(group)?;
+    let history = run.model.history(group);
+    let history = history.filter(|_| !runs_the_node(&run.container(load).cgroup))?;
     let quota = history.settings.period.mul_f64(cores.max(0.0));
     let is_lower = run
         .scene

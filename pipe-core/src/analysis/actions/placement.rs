@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::priority::{rank, rivals};
 use crate::analysis::diagnosis::{FREE, idle_elsewhere};
 use crate::analysis::draft::Draft;
-use crate::model::action::{Action, Change, Kind, is_kubelets};
+use crate::model::action::{Action, Change, Kind, is_kubelets, runs_the_node};
 use crate::model::excerpt::{is_within, lineage};
 use crate::model::scheduling::Cpus;
 use crate::scheduler::{Demand, LoadIndex, TARGET};
@@ -126,6 +126,7 @@ fn can_move(run: &Draft, load: LoadIndex) -> bool {
             .any(|it| it.container.pod().is_some())
     };
     container.is_one_load()
+        && !runs_the_node(&container.cgroup)
         && workload.is_none_or(|it| it.kind != "daemonset")
         && container
             .pod()

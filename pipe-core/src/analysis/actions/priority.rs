@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::limits::capped;
 use crate::analysis::draft::{Draft, round_up};
 use crate::analysis::verdict::verdict;
-use crate::model::action::{Change, Kind, is_kubelets};
+use crate::model::action::{Change, Kind, is_kubelets, runs_the_node};
 use crate::model::excerpt::is_within;
 use crate::scheduler::{GroupIndex, LoadIndex, Model, TARGET};
 
@@ -161,17 +161,12 @@ fn tilt(draft: &mut Draft, base: &Draft, sides: [Option<GroupIndex>; 2], factor:
     }
     if let Some(theirs) = theirs.filter(|_| left > 1.3) {
         let weight = base.scene.weight_of(theirs);
-        let least = match runs_the_node(base, theirs) {
+        let least = match runs_the_node(&base.scene.groups[theirs].path) {
             true => weight.min(f64::from(base.scene.default_weight) / 4.0),
             false => 0.0,
         };
         draft.set_weight(theirs, (weight / left).max(least));
     }
-}
-
-/// The kubelet, the container runtime and sshd must get to run, however little they ran so far.
-fn runs_the_node(draft: &Draft, group: GroupIndex) -> bool {
-    draft.scene.groups[group].path == "/system.slice"
 }
 
 /// Makes batch work give way at once.
@@ -196,7 +191,7 @@ fn make_idle(draft: &mut Draft, load: LoadIndex, favored: LoadIndex) {
             || pod.is_some() && row.container.pod().map(|pod| &pod.uid) == pod
     });
     let can_be_idle = draft.scene.groups[side].settings.idle == Some(false);
-    if is_alone && can_be_idle && !runs_the_node(draft, side) {
+    if is_alone && can_be_idle && !runs_the_node(path) {
         // A new weight would be of no use, and be refused if it were written second.
         draft.restore_priority(side);
         draft.scene.groups[side].settings.idle = Some(true);
@@ -266,5 +261,7 @@ pub fn normal_policy<'a>(run: &Draft<'a>) -> Vec<Draft<'a>> {
 }
 
 fn is_batch(run: &Draft, load: LoadIndex) -> bool {
-    run.model.is_batch(load) && !run.scene.loads[load].is_real_time
+    let is_spared =
+        run.scene.loads[load].is_real_time || runs_the_node(&run.container(load).cgroup);
+    run.model.is_batch(load) && !is_spared
 }

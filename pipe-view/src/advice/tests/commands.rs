@@ -299,10 +299,13 @@ fn the_systems_own_slice_is_never_starved_and_any_other_is_named_for_all_in_it()
     let session = beside("/user.slice/session-1.scope");
     assert_says(&session, "neighbor", "/user.slice, so that all in it");
 
-    let service = beside("/system.slice/build.service");
-    let edits = Vec::from_iter(actions(&service).iter().flat_map(|it| &it.edits));
+    let [service, runtime] =
+        ["build", "containerd"].map(|it| beside(&format!("/system.slice/{it}.service")));
+    let edits = [&service, &runtime].into_iter().flat_map(actions);
+    let edits = Vec::from_iter(edits.flat_map(|it| &it.edits));
     assert!(!edits.is_empty());
-    for edit in edits.iter().filter(|it| it.cgroup == "/system.slice") {
+    let runs_the_node = |path: &str| path == "/system.slice" || path.contains("containerd");
+    for edit in edits.iter().filter(|it| runs_the_node(&it.cgroup)) {
         assert!(
             matches!(edit.change, Change::Weight { to: 25.., .. }),
             "{edit:?}"
