@@ -167,7 +167,7 @@ fn lay_out(
 /// A quota moved this work from when it arrived, so only its sum is known.
 ///
 /// Too many small bursts are merged into fewer. A sum of many varies less than one large burst
-/// would, so those then arrive more evenly, and a period's use varies as much as it did.
+/// would, so those then arrive more evenly, and the work that comes in a period varies as it did.
 pub fn scatter(
     work: f64,
     bursts: Bursts,

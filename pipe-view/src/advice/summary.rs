@@ -47,7 +47,7 @@ fn where_to_set(action: &Action) -> Option<String> {
         });
         pairs.collect::<Vec<_>>().join(" and ")
     };
-    Some(match first.set_by? {
+    let words = match first.set_by? {
         SetBy::Istio => format!(
             " Istio injects the proxy, so annotate the pod template with {}. That drops the \
              proxy's default resources, so annotate its other requests and limits too.",
@@ -64,7 +64,8 @@ fn where_to_set(action: &Action) -> Option<String> {
             )
         ),
         SetBy::StaticManifest => " A static pod is changed in its manifest on the node.".to_owned(),
-    })
+    };
+    Some(words + " A plain write lasts only until the kubelet undoes it.")
 }
 
 /// `Expect a stall of 3.0ms (now 68ms) and a wait ratio of 4% (now 70%). …`
