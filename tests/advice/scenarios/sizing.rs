@@ -84,5 +84,5 @@ fn bursts_at_random() {
 #[test]
 fn a_limit_that_binds_only_a_little() {
     let service = Load::service(1, ms(1), ms(4));
-    assert_two_steps_suffice("size-nearly", service, 0.34, LONG_RUN);
+    assert_two_steps_suffice("size-nearly", service, 0.32, LONG_RUN);
 }
