@@ -30,7 +30,7 @@ pub struct Arguments {
 
 enum Harm {
     Limit,
-    /// Four processes at a time on the server's CPU, as of a parallel build, with four times its weight.
+    /// Four processes at a time on the server's CPU, as of a parallel build, with eight times its weight.
     BatchJob,
 }
 
@@ -89,7 +89,7 @@ fn case(
             let job = Load::short_lived(Duration::from_millis(200)).threads(4);
             let job = job
                 .on_cpus(&[SERVER_CPU])
-                .started_in(&stage.child("build").with_weight(400));
+                .started_in(&stage.child("build").with_weight(800));
             (Some(job), "beside a batch job".to_owned(), "neighbor")
         }
     };
