@@ -87,7 +87,7 @@ impl Description {
         self
     }
 
-    fn with_pod(mut self, change: impl FnOnce(&mut Pod)) -> Self {
+    pub fn with_pod(mut self, change: impl FnOnce(&mut Pod)) -> Self {
         if let Owner::Pod(pod) = &mut self.owner {
             change(pod);
         }

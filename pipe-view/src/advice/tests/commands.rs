@@ -9,17 +9,15 @@ fn first_command(finding: &Finding) -> Option<String> {
 }
 
 fn pod(qos: Qos, pod: &str, millicores: u64) -> Description {
-    let mut description = named(pod, 1).requesting(millicores);
     let class = match qos {
         Qos::Guaranteed => "",
         Qos::Burstable => "/burstable",
         Qos::BestEffort => "/besteffort",
     };
-    description.path = format!("/kubepods{class}/{pod}/app");
-    if let Owner::Pod(pod) = &mut description.owner {
-        (pod.root, pod.qos) = (description.path.clone(), qos);
-    }
-    description
+    let path = format!("/kubepods{class}/{pod}/app");
+    let app = named(pod, 1).requesting(millicores);
+    let app = app.with_pod(|it| (it.root, it.qos) = (path.clone(), qos));
+    Description { path, ..app }
 }
 
 /// With the weights that the kubelet would give it and its pod.
@@ -237,11 +235,7 @@ fn a_replica_that_already_has_a_higher_limit_is_left_as_it_is() {
 }
 
 fn cart_with(change: impl FnOnce(&mut Pod)) -> Description {
-    let mut description = pod(Qos::Burstable, "cart-0", 100);
-    if let Owner::Pod(pod) = &mut description.owner {
-        change(pod);
-    }
-    description
+    pod(Qos::Burstable, "cart-0", 100).with_pod(change)
 }
 
 #[test]

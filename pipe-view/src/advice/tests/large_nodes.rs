@@ -1,6 +1,6 @@
 //! Limits on a node with 200 CPUs.
 
-use pipe_core::model::identity::{Description, Owner, Qos};
+use pipe_core::model::identity::{Description, Qos};
 
 use super::*;
 use crate::advice::limit_to_try;
@@ -45,10 +45,8 @@ fn a_computation_of_many_threads_is_clear_of_its_limit_in_two_steps() {
 
 #[test]
 fn a_guaranteed_pod_gets_a_modest_step_though_it_gains_only_a_few_points() {
-    let mut app = named("encode-7", 1).requesting(2000);
-    if let Owner::Pod(pod) = &mut app.owner {
-        pod.qos = Qos::Guaranteed;
-    }
+    let app = named("encode-7", 1).requesting(2000);
+    let app = app.with_pod(|it| it.qos = Qos::Guaranteed);
     assert_eq!(next_limit(app, 2.0, spinning(200, &all_cpus())), 8.0);
 }
 
