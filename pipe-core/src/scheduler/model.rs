@@ -162,21 +162,20 @@ impl<'a> Model<'a> {
     /// The groups of a container's replicas. One that was resized or set by hand is left out, since
     /// the same writes might not suit it.
     pub fn replicas_of(&self, container: &Container) -> Vec<GroupIndex> {
-        let settings = |container: &Container| {
-            let own = self.scene.find(&container.cgroup)?;
-            let of_group = |it: GroupIndex| {
-                let group = &self.scene.groups[it];
-                let has_children = self.history(it).map(|it| it.has_children);
-                (group.settings, group.request, has_children)
-            };
-            let with_pod = Vec::from_iter(self.scene.lineage(own).take(2).map(of_group));
-            Some(with_pod)
+        let Some(own) = self.scene.find(&container.cgroup) else {
+            return Vec::new();
         };
+        let settings = |group: GroupIndex| {
+            let has_children = self.history(group).map(|it| it.has_children);
+            let group = &self.scene.groups[group];
+            (group.settings, group.request, has_children)
+        };
+        let with_pod = |group| self.scene.lineage(group).take(2).map(settings);
         let containers = self.rows.iter().map(|it| &it.row.container);
-        let replicas = containers
-            .filter(|it| it.is_replica_of(container) && settings(it) == settings(container));
-        replicas
+        containers
+            .filter(|it| it.is_replica_of(container))
             .filter_map(|it| self.scene.find(&it.cgroup))
+            .filter(|&it| with_pod(it).eq(with_pod(own)))
             .collect()
     }
 

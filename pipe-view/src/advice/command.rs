@@ -47,8 +47,10 @@ pub fn as_writes(action: &Action, node: &Node) -> Option<String> {
 
 /// On the workload, so that the change outlasts a rollout. Any other pod is resized in place.
 fn kubectl(name: &PodName, edits: &[&Edit]) -> Option<String> {
-    let container = name.container.as_deref();
-    let container = container.filter(|_| edits[0].set_by.is_none())?;
+    if edits[0].set_by.is_some() {
+        return None;
+    }
+    let container = name.container.as_deref()?;
     let settings = edits.iter().copied().filter_map(resource);
     let namespace = &*name.namespace;
     if let Some(workload) = name.rolled_out_by() {

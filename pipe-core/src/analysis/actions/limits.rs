@@ -160,9 +160,11 @@ pub fn cap_the_spender<'a>(run: &Draft<'a>) -> Option<Draft<'a>> {
 /// `None` where the kernel might refuse the limit, where it would bind the target too, and
 /// for the node's own daemons.
 pub fn capped<'a>(run: &Draft<'a>, load: LoadIndex, cores: f64) -> Option<Draft<'a>> {
+    if runs_the_node(&run.container(load).cgroup) {
+        return None;
+    }
     let group = run.scene.loads[load].group;
-    let history = run.model.history(group);
-    let history = history.filter(|_| !runs_the_node(&run.container(load).cgroup))?;
+    let history = run.model.history(group)?;
     let quota = history.settings.period.mul_f64(cores.max(0.0));
     let is_lower = run
         .scene
