@@ -16,6 +16,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
 use cpu_time::ThreadTime;
 use humantime::Duration as Span;
+use rustix::mm::{MlockAllFlags, mlockall};
 use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, getpid, kill_process, set_parent_process_death_signal,
     waitid,
@@ -74,6 +75,10 @@ fn main() -> Result<()> {
             set_policy(fifo, ThreadPriority::Min)?;
         }
         Mode::ShortLived { .. } => workers = 1,
+        // The kernel may drop its pages while it is parked, and it would then sleep to read them.
+        Mode::Spin | Mode::DutyCycle { .. } => {
+            mlockall(MlockAllFlags::CURRENT).context("cannot lock the load's pages")?;
+        }
         _ => {}
     }
     set_parent_process_death_signal(Some(Signal::KILL))?;
