@@ -8,7 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::directory::{Directory, Renamed};
 use crate::model::container::ContainerId;
-use crate::model::detail::{Detail, Stack, ThreadGroup, ThreadName, frame};
+use crate::model::detail::{Stack, ThreadGroup, ThreadName, frame};
+use crate::model::sample::Sample;
 use crate::model::threads::{Coverage, NamedThreads, StackKey, Stacks};
 
 /// How many groups are kept in all, and at least and at most of one container. Past that, the least
@@ -19,6 +20,10 @@ const GROUPS_PER_CONTAINER: (usize, usize) = (32, 512);
 const MOST_STACK_BYTES: usize = 48 << 20;
 /// More threads than this often sleep once each on a lock, with no lack of work.
 const FEW_THREADS: u32 = 4;
+/// A computation too sleeps now and then, for a page that the kernel is reading or moving. About so
+/// many sleeps per thread in a sample tell nothing, if they take under this share of the time.
+const STRAY_SLEEPS: u32 = 4;
+const STRAY_SHARE: f64 = 0.01;
 
 #[derive(Default)]
 pub struct ThreadKeeper {
@@ -44,7 +49,10 @@ struct Sum {
 }
 
 impl ThreadKeeper {
-    pub fn add(&mut self, detail: &Detail, duration: Duration, directory: &Directory) {
+    pub fn add(&mut self, sample: &Sample, directory: &Directory) {
+        let (Some(detail), duration) = (&sample.detail, sample.duration) else {
+            return;
+        };
         let coverage = &mut self.coverage;
         coverage.wakeups += duration;
         coverage.threads += duration * u32::from(detail.threads.is_some());
@@ -58,21 +66,29 @@ impl ThreadKeeper {
             let entry = groups.entry((directory.container_of(group.cgroup), &group.name));
             (entry.and_modify(|it| it.absorb(group))).or_insert_with(|| group.clone());
         }
+        let mut interrupted = FxHashMap::<_, Duration>::default();
+        for &(cgroup, time) in sample.interrupted.iter().flatten() {
+            let id = directory.container_of(cgroup);
+            *interrupted.entry(id).or_default() += time;
+        }
         for ((id, _), group) in groups {
-            self.add_group(id, group);
+            // Time lost to interrupts or steal is neither run nor waited, yet it is no sleep.
+            let lost = interrupted.get(&id).copied().unwrap_or_default() / group.living.max(1);
+            self.add_group(id, group, duration.saturating_sub(lost));
         }
         for stack in detail.stacks.iter().flatten() {
             self.add_stack(directory.container_of(stack.cgroup), stack);
         }
     }
 
-    fn add_group(&mut self, id: ContainerId, group: ThreadGroup) {
+    fn add_group(&mut self, id: ContainerId, group: ThreadGroup, duration: Duration) {
         let (fewest, most) = GROUPS_PER_CONTAINER;
         let most = (MOST_GROUPS / self.groups.len().max(1)).clamp(fewest, most);
         let sums = self.groups.entry(id).or_default();
+        let has_each_slept =
+            group.slept >= group.living.max(1) && !are_sleeps_stray(&group, duration);
         let sum = sums.entry(group.name).or_default();
         sum.living = 0;
-        let has_each_slept = group.slept >= group.living.max(1);
         let have_slept_twice = has_each_slept && group.sleeps >= 2 * group.slept;
         let have_all_slept = have_slept_twice || has_each_slept && group.living <= FEW_THREADS;
         sum.merge(Sum {
@@ -156,6 +172,12 @@ impl ThreadKeeper {
     }
 }
 
+fn are_sleeps_stray(group: &ThreadGroup, duration: Duration) -> bool {
+    let threads = group.living.max(1);
+    let runnable = (group.cpu + group.waited).div_duration_f64(duration) / f64::from(threads);
+    group.sleeps / threads <= STRAY_SLEEPS && runnable > 1.0 - STRAY_SHARE
+}
+
 impl Sum {
     fn merge(&mut self, other: Self) {
         self.living += other.living;
@@ -172,31 +194,60 @@ impl Sum {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fixtures::second;
     use crate::model::identity::CgroupId;
 
-    /// Each of the threads sleeps so often in one second, and then works through the next.
-    fn ran_out_of_work(threads: u32, sleeps_each: u32) -> bool {
-        let (mut keeper, id) = (ThreadKeeper::default(), ContainerId(1));
-        for sleeps_each in [sleeps_each, 0] {
+    const SECOND: Duration = Duration::from_secs(1);
+    const LONG: Duration = Duration::from_millis(20);
+    const BRIEF: Duration = Duration::from_millis(1);
+
+    fn ran_out_of_work(threads: u32, naps: u32, nap: Duration) -> bool {
+        ran_out_despite_steal(threads, naps, nap, Duration::ZERO)
+    }
+
+    /// Each of the threads takes so many naps in one second, and then works through the next.
+    fn ran_out_despite_steal(threads: u32, naps: u32, nap: Duration, steal: Duration) -> bool {
+        let (mut keeper, directory) = (ThreadKeeper::default(), Directory::default());
+        let cgroup = CgroupId(1);
+        for sleeps_each in [naps, 0] {
             let group = ThreadGroup {
-                cgroup: CgroupId(1),
+                cgroup,
                 name: ThreadName::rest(),
                 living: threads,
                 ended: 0,
                 slept: threads * sleeps_each.min(1),
                 sleeps: threads * sleeps_each,
-                cpu: Duration::from_secs(1),
-                waited: Duration::ZERO,
+                cpu: (SECOND / 2 - steal) * threads,
+                waited: (SECOND / 2 - nap * sleeps_each) * threads,
                 throttled_period_cpu: None,
             };
-            keeper.add_group(id, group);
+            let mut sample = second();
+            sample.interrupted = Some(vec![(cgroup, steal * threads)]);
+            sample.detail.get_or_insert_default().threads = Some(vec![group]);
+            keeper.add(&sample, &directory);
         }
-        keeper.threads_of(id)[0].have_all_slept
+        keeper.threads_of(directory.container_of(cgroup))[0].have_all_slept
     }
 
     #[test]
     fn many_threads_that_sleep_once_each_have_not_run_out_of_work() {
-        assert!(!ran_out_of_work(8, 1) && !ran_out_of_work(1, 0));
-        assert!(ran_out_of_work(8, 2) && ran_out_of_work(2, 1));
+        assert!(!ran_out_of_work(8, 1, LONG) && !ran_out_of_work(1, 0, LONG));
+        assert!(ran_out_of_work(8, 2, LONG) && ran_out_of_work(2, 1, LONG));
+    }
+
+    #[test]
+    fn a_few_brief_sleeps_are_no_lack_of_work() {
+        for threads in [1, 2, 8, 200] {
+            assert!((1..=4).all(|naps| !ran_out_of_work(threads, naps, BRIEF)));
+            assert!(ran_out_of_work(threads, 5, BRIEF));
+        }
+    }
+
+    #[test]
+    fn steal_does_not_make_a_brief_sleep_a_long_one() {
+        for threads in [1, 8] {
+            assert!(!ran_out_despite_steal(threads, 2, BRIEF, SECOND / 10));
+            assert!(ran_out_despite_steal(threads, 2, LONG, SECOND / 10));
+        }
     }
 }

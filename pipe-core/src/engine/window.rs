@@ -107,9 +107,7 @@ impl Window {
 
         let mut deltas = fold(&sample.activity, &self.directory);
         add_wakeups(&mut deltas, sample, &self.directory);
-        if let Some(detail) = &sample.detail {
-            self.threads.add(detail, sample.duration, &self.directory);
-        }
+        self.threads.add(sample, &self.directory);
         for delta in &deltas {
             let new = || Tally::new(&self.what_if);
             let tally = self.tallies.entry(delta.id).or_insert_with(new);

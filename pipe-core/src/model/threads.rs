@@ -27,7 +27,7 @@ pub struct NamedThreads {
     /// What they ran in periods whose quota ran out. `None` where that was not sampled.
     pub throttled_period_cpu: Option<Duration>,
     /// Whether there was a second in which all of them went to sleep, though none was new, and
-    /// more work came afterwards. A job that has finished does not count.
+    /// more work came afterwards. Neither a job's end nor a few brief sleeps count.
     pub have_all_slept: bool,
 }
 

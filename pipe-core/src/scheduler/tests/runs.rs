@@ -171,7 +171,7 @@ fn one_thread(cpu: Duration, sleeps: u32) -> ThreadGroup {
         slept: sleeps.min(1),
         sleeps,
         cpu,
-        waited: ms(1000) - cpu,
+        waited: ms(if sleeps == 0 { 1000 } else { 950 }) - cpu,
         throttled_period_cpu: None,
     }
 }

@@ -93,6 +93,17 @@ fn nested_limits_are_raised_in_an_order_that_the_kernel_accepts() {
 }
 
 #[test]
+fn a_computation_that_sleeps_for_a_moment_is_not_taken_for_a_service() {
+    let mut stage = Stage::new("stray-sleep", RUN);
+    let job = stage.root.child("job").with_limit(0.3);
+    stage.add(&job, Load::duty_cycle(ms(500), ms(1) / 10).on_cpus(&[1]));
+    let before = stage.profile_in_quiet();
+
+    let action = first_action(before.report.row(&job));
+    assert_works(&action, &stage, &before, &job);
+}
+
+#[test]
 fn a_replay_gives_the_same_advice_as_the_live_run() {
     const WHAT_IF: &str = "--what-if=0.5,0.4+burst=40ms,request=0.5";
     let mut stage = Stage::new("replay", RUN);
