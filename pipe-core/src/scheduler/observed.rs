@@ -237,12 +237,12 @@ pub fn always_has_work(row: &Row, usage: &Usage, excerpt: &Excerpt) -> bool {
     runnable >= BUSY * f64::from(threads.max(1)) || has_saturated && runnable >= BUSY
 }
 
-/// How long a thread waited, on average, from one sleep to the next. `None` if none was counted.
+/// How long a thread waited, on average, from one sleep to the next. `None` if sleeps are unknown.
 pub fn waited_per_wake_up(row: &Row, excerpt: &Excerpt) -> Option<Duration> {
     let seconds = excerpt.rows.get(&row.id)?.seconds.iter();
     let counted = seconds.filter_map(|it| Some((it.waited.total(), it.threads?.sleeps)));
     let (waited, sleeps) = counted.reduce(|sum, it| (sum.0 + it.0, sum.1.saturating_add(it.1)))?;
-    waited.checked_div(sleeps.try_into().ok()?)
+    waited.checked_div(sleeps.max(1).try_into().ok()?)
 }
 
 /// Its runnable threads from the first slice in which it ran to the last, since a job may fill only

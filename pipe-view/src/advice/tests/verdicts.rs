@@ -62,6 +62,8 @@ fn short_waits_harm_a_row_whose_jobs_each_meet_many() {
         judge(sample.lasting(10)).verdict.name()
     };
     assert_eq!([10, 150].map(verdict), ["neighbor", "healthy"]);
+    // Threads that end with their job never sleep, and their waits add up all the same.
+    assert_eq!([0, 1].map(verdict), ["neighbor"; 2]);
 }
 
 #[test]
