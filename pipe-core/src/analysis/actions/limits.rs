@@ -59,7 +59,11 @@ fn raised_where(mut draft: Draft, binds: fn(&Draft, GroupIndex) -> bool) -> Draf
         let mut enough = ceiling.min(match is_guessed {
             true => likely * draft.share_of_guess,
             false if model.how_often_spent(group) > Some(OFTEN_FLATTENED) => {
-                needs.likely(group, INFERRED_PEAK) * HEADROOM
+                let peak = needs.likely(group, INFERRED_PEAK);
+                match model.hides_demand(TARGET) {
+                    true => peak * HEADROOM,
+                    false => for_inferred_peak(present, peak),
+                }
             }
             false => needs.likely(group, PEAK) * HEADROOM,
         });
@@ -84,6 +88,11 @@ fn raised_where(mut draft: Draft, binds: fn(&Draft, GroupIndex) -> bool) -> Draf
         }
     }
     draft
+}
+
+/// A burst far above the limit is too uncertain to add to, so headroom ends at twice the limit.
+fn for_inferred_peak(present: f64, peak: f64) -> f64 {
+    (peak * HEADROOM).min(present * 2.0).max(peak)
 }
 
 /// Only if its threads were seen to compute, and no request follows the limit and reserves the cores.
@@ -235,4 +244,15 @@ fn room_in(scene: &Scene, group: GroupIndex) -> (f64, f64) {
         cpus.extend(&load.cpus);
     }
     (threads, cpus.len() as f64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn headroom_ends_at_twice_the_limit_but_an_inferred_peak_is_always_covered() {
+        let advised = |peak| round_up(for_inferred_peak(1.0, peak));
+        assert_eq!([1.5, 1.9, 3.0].map(advised), [1.65, 2.0, 3.0]);
+    }
 }
