@@ -244,3 +244,24 @@ fn whether_two_limited_loads_meet_on_a_cpu_is_luck() {
         assert!(queued.iter().any(together), "{rival}: {queued:?}");
     }
 }
+
+/// The kernel's counters give wait ratios of 40% and 2% for these two scenes.
+#[test]
+fn a_loop_that_wakes_late_in_its_rivals_slice_preempts_it() {
+    let loops = |threads, sleep| Demand::Paced {
+        threads,
+        work: 0.001,
+        sleep,
+        in_step: false,
+    };
+    let wait_ratio = |scene: Builder| {
+        let played = scene.by_turns().play().remove(0);
+        played.queued / played.runnable()
+    };
+    let of_pair = wait_ratio(scene().load("/a", &[0], loops(2, 0.0009)));
+    assert!((0.35..0.45).contains(&of_pair), "{of_pair}");
+
+    let beside_hog = (scene().load("/a", &[0], loops(1, 0.001))).load("/b", &[0], SPIN);
+    let of_one = wait_ratio(beside_hog.set("/a", |it| it.weight = 200));
+    assert!(of_one < 0.1, "{of_one}");
+}

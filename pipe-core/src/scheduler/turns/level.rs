@@ -35,6 +35,18 @@ impl Entity {
     }
 }
 
+/// A contender that wakes level with the current entity goes first, if half of the slice is gone.
+/// EEVDF's rules do not say so, but loops with rounds of about a slice are measured to run this way.
+pub fn break_tie([current, contender]: [usize; 2], entities: &mut [Entity]) {
+    const LEAD: f64 = 1e-6;
+    let running = entities[current];
+    let is_tie = running.lag.abs() < LEAD / 10.0 && !entities[contender].owes();
+    if is_tie && running.protected_for > 0.0 && running.slice_left < SLICE / 2.0 {
+        entities[current].lag -= LEAD;
+        entities[contender].lag += LEAD;
+    }
+}
+
 /// Its entities are indexes into those of its CPU.
 #[derive(Clone, Default)]
 pub struct Level {

@@ -2,7 +2,7 @@
 //! a cgroup with many threads competes as one.
 
 use super::balance::Balancer;
-use super::level::{Entity, Level};
+use super::level::{Entity, Level, break_tie};
 use super::thread::Thread;
 use crate::scheduler::scene::{GroupIndex, Scene};
 
@@ -114,7 +114,10 @@ impl Queue {
                 true
             }
             [false, true] => false,
-            _ => level.best(&self.entities) == Some(contender),
+            _ => {
+                break_tie([current, contender], &mut self.entities);
+                level.best(&self.entities) == Some(contender)
+            }
         }
     }
 
