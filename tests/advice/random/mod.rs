@@ -11,7 +11,7 @@ use std::time::Duration;
 use self::score::{Kind, Score, play};
 
 /// The seeds whose result the manual reports. Tune on others.
-const REPORTED: RangeInclusive<u64> = 301..=350;
+const REPORTED: RangeInclusive<u64> = 451..=500;
 /// That of `pipe-agent profile`, by default.
 const RUN_TIME: Duration = Duration::from_secs(10);
 
